@@ -1,0 +1,161 @@
+"""Read images that come as arrays: an .npz file, a mapping with the same keys, or the digits."""
+
+import logging
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deepclo_tf.datasets import pixels
+from deepclo_tf.datasets.data import Split
+from deepclo_tf.datasets.labels import number_classes
+from deepclo_tf.datasets.reading import Contents, Request, listed
+from deepclo_tf.datasets.splitting import TEST_FRACTION, hold_out
+from deepclo_tf.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_KEYS = {
+    "train": ("x_train", "y_train"),
+    "validation": ("x_val", "y_val"),
+    "test": ("x_test", "y_test"),
+}
+_KNOWN_KEYS = [key for pair in _KEYS.values() for key in pair] + ["class_names"]
+_DAMAGE = (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
+
+def read_digits(request: Request) -> Contents:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    arrays = {"x_train": pixels.to_uint8(digits.images, (0, 16)), "y_train": digits.target}
+    whole = read_arrays(arrays, Request(size=request.size))
+    train, test = hold_out(whole.splits["train"], TEST_FRACTION)
+    splits = {"test": test} if request.test_only else {"train": train, "test": test}
+    return Contents(splits, whole.class_names)
+
+
+def read_npz(path: Path, request: Request) -> Contents:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = {key: archive[key] if key in _KNOWN_KEYS else None for key in archive}
+    except _DAMAGE as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds Python objects, which are never unpickled because that can run "
+                "code. Save images of one size as numbers, and names with .astype(str)."
+            ) from error
+        raise InputError(
+            f"Cannot read {path} as an .npz file ({error}). If it is truncated or damaged, copy "
+            "it again; otherwise write it with numpy.savez(path, x_train=..., y_train=...)."
+        ) from error
+    return read_arrays(arrays, request)
+
+
+def read_arrays(arrays: Mapping[str, Any], request: Request) -> Contents:
+    keys = _splits_present(arrays, request.test_only)
+    labels = {y: _array(arrays, y) for _, y in keys.values()}
+    if request.test_only and "test" in keys:
+        keys = {"test": keys["test"]}
+    images = {x: _images(x, _array(arrays, x), request.value_range) for x, _ in keys.values()}
+    names = None if arrays.get("class_names") is None else _array(arrays, "class_names")
+    numbers, class_names = number_classes(labels, names)
+
+    for x, y in keys.values():
+        if len(images[x]) != len(numbers[y]):
+            raise InputError(
+                f"{x} has {len(images[x]):,} images but {y} has {len(numbers[y]):,} labels. "
+                "Give one label for each image."
+            )
+    shapes = {x: (*(request.size or a.shape[1:3]), a.shape[3]) for x, a in images.items()}
+    if len(set(shapes.values())) > 1:
+        found = ", ".join(f"{x} {array.shape[1:]}" for x, array in images.items())
+        raise InputError(
+            f"The splits have images of different shapes: {found}. Give them the same channels, "
+            "and one size (image_size, or --image-size, resizes them)."
+        )
+
+    pairs = {name: (pixels.fit_images(images[x], shapes[x]), y) for name, (x, y) in keys.items()}
+    splits = {name: Split(x, numbers[y], np.arange(len(x))) for name, (x, y) in pairs.items()}
+    if request.test_only:
+        splits = {"test": _joined(list(splits.values()))}
+    return Contents(splits, class_names)
+
+
+def _splits_present(arrays: Mapping[str, Any], test_only: bool) -> dict[str, tuple[str, str]]:
+    given = {key for key in _KNOWN_KEYS if arrays.get(key) is not None}
+    present = {name: pair for name, pair in _KEYS.items() if given.intersection(pair)}
+    needed = present if test_only and present else {"train": _KEYS["train"], **present}
+    if missing := [key for pair in needed.values() for key in pair if key not in given]:
+        raise InputError(
+            f"The data lacks {listed(missing)}; it has {listed(arrays) or 'no arrays'}. Save "
+            "x_train and y_train, and optionally x_test and y_test, x_val and y_val, class_names."
+        )
+    if unknown := [key for key in arrays if key not in _KNOWN_KEYS]:
+        log.warning("Ignoring %s. The keys read are %s.", listed(unknown), ", ".join(_KNOWN_KEYS))
+    return present
+
+
+def _array(arrays: Mapping[str, Any], key: str) -> np.ndarray:
+    try:
+        array = np.asarray(arrays[key])
+        if array.dtype == object:  # as pandas gives strings
+            array = np.array(array.tolist())
+    except ValueError as error:
+        raise InputError(f"The rows of {key} differ in shape. Give them one shape.") from error
+    if array.size == 0:
+        raise InputError(f"{key} is empty. Fill it or leave it out.")
+    return array
+
+
+def _images(key: str, array: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+    """Return uint8 images, (N, H, W, C)."""
+    if array.ndim not in (3, 4) or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{key} is {array.dtype} of shape {array.shape}. Images are numbers: reshape them to "
+            "(N, height, width, channels), or (N, height, width) if grey."
+        )
+    if array.ndim == 3:
+        array = array[..., np.newaxis]
+    if array.shape[1] <= 4 < array.shape[3]:
+        raise InputError(
+            f"{key} has shape {array.shape}, which looks channels-first. Put the channels last: "
+            f"{key}.transpose(0, 2, 3, 1)."
+        )
+    if array.dtype != np.uint8:
+        return _rescaled(key, array, value_range)
+    if value_range not in (None, (0, 255)):
+        log.warning("%s is uint8, which always spans 0–255: value_range does not apply.", key)
+    return array
+
+
+def _rescaled(key: str, array: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+    least, most = float(array.min()), float(array.max())
+    if not np.isfinite([least, most]).all():
+        row = np.isfinite(array).all(axis=(1, 2, 3)).argmin()
+        raise InputError(f"{key} holds NaN or infinity, first in image {row}. Fix or remove it.")
+    found = f"{key} is {array.dtype} with values from {least:g} to {most:g}"
+    if value_range is None:
+        raise InputError(f"{found}. Say which are black and white: {pixels.NAME_THE_RANGE}.")
+    low, high = value_range
+    slack = (high - low) / 100
+    if least < low - slack or most > high + slack:
+        log.warning("%s: those outside value_range, %g to %g, are clipped.", found, low, high)
+    elif most - least < slack:
+        log.warning("%s: in a value_range of %g to %g they look blank.", found, low, high)
+    rescaled = np.empty(array.shape, np.uint8)
+    for rows in pixels.chunks(array):
+        rescaled[rows] = pixels.to_uint8(array[rows], value_range)
+    return rescaled
+
+
+def _joined(splits: list[Split]) -> Split:
+    if len(splits) == 1:
+        return splits[0]
+    images = np.concatenate([split.images[split.ids] for split in splits])
+    labels = np.concatenate([split.labels for split in splits])
+    return Split(images, labels, np.arange(len(labels)))

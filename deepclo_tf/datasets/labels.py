@@ -1,0 +1,116 @@
+"""Number the classes, however the labels were written, and match classes by name."""
+
+import dataclasses
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from deepclo_tf.datasets.data import Split
+from deepclo_tf.datasets.reading import listed
+from deepclo_tf.errors import InputError
+
+
+def composed(name: str) -> str:
+    """Spell accents one way: macOS stores "é" as two characters, other systems as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def number_classes(
+    labels: Mapping[str, np.ndarray], class_names: np.ndarray | None = None
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """Return each array of labels as class numbers from 0, and the name of each number.
+
+    >>> number_classes({"y_train": np.array([7, 3, 7])})
+    ({'y_train': array([1, 0, 1])}, ('3', '7'))
+    """
+    columns = {key: _one_label_each(key, array) for key, array in labels.items()}
+    if len({column.dtype.kind for column in columns.values()}) > 1:
+        raise InputError(f"{listed(columns)} mix names and numbers. Label every split one way.")
+    values = np.unique(np.concatenate(list(columns.values())))
+    names = tuple(map(str, values)) if class_names is None else _checked_names(class_names)
+    numbers = np.arange(len(values)) if class_names is None else _places(values, names)
+    return {
+        key: numbers[np.searchsorted(values, column)].astype(np.int64)
+        for key, column in columns.items()
+    }, names
+
+
+def match_classes(split: Split, names: Sequence[str], trained: Sequence[str]) -> Split:
+    """Renumber a split, whose classes are `names`, to the classes `trained`.
+
+    An exact spelling wins; otherwise case is ignored.
+    """
+    known = {composed(name).casefold(): number for number, name in enumerate(trained)}
+    known |= {composed(name): number for number, name in enumerate(trained)}
+    numbers = np.array([known.get(name, known.get(name.casefold(), -1)) for name in names])
+    unknown = [names[label] for label in np.unique(split.labels) if numbers[label] < 0]
+    if unknown:
+        raise InputError(
+            f"The test data has classes that the training data lacks: {listed(unknown)}. The "
+            f"training classes are {listed(trained)}. Classes are matched by name: rename or "
+            "remove these (an .npz file names its classes in class_names)."
+        )
+    return dataclasses.replace(split, labels=numbers[split.labels].astype(np.int64))
+
+
+def _one_label_each(key: str, labels: np.ndarray) -> np.ndarray:
+    """Return (N,) strings or int64."""
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim == 1 and labels.dtype.kind in "SU":
+        return _text(key, labels)
+    if labels.ndim not in (1, 2) or labels.dtype.kind not in "biuf":
+        raise InputError(
+            f"{key} is {labels.dtype} of shape {labels.shape}. Give one class number or name for "
+            "each image, shaped (N,) or (N, 1), or one-hot rows."
+        )
+    if not np.isfinite(labels).all():
+        raise InputError(f"{key} holds NaN or infinity. Label those images or remove them.")
+    if labels.ndim == 2:
+        is_one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+        if not is_one_hot.all():
+            raise InputError(
+                f"{key} has shape {labels.shape}, but row {is_one_hot.argmin()} is not one-hot. "
+                "Give each image exactly one class."
+            )
+        return labels.argmax(axis=1)
+    whole = labels.astype(np.int64)
+    if (whole != labels).any():
+        raise InputError(
+            f"{key} holds fractions, such as {labels[whole != labels][0]:g}. Labels are classes: "
+            "give whole numbers or names."
+        )
+    return whole
+
+
+def _text(key: str, names: np.ndarray) -> np.ndarray:
+    try:
+        text = np.char.decode(names, "utf-8") if names.dtype.kind == "S" else names.astype(str)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{key} holds bytes that are not UTF-8. Save it as str.") from error
+    return np.array([composed(name) for name in text.tolist()], str)
+
+
+def _checked_names(class_names: np.ndarray) -> tuple[str, ...]:
+    names = tuple(_text("class_names", class_names.ravel()).tolist())
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"class_names repeats {listed(repeated)}. Give each class its own name.")
+    return names
+
+
+def _places(values: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    """Return the place in `names` of each distinct label, the labels being sorted."""
+    if values.dtype.kind == "U":
+        if unnamed := sorted(set(values.tolist()) - set(names)):
+            raise InputError(f"class_names lacks the labels {listed(unnamed)}. Add them to it.")
+        return np.array([names.index(value) for value in values])
+    if len(values) == len(names):
+        return np.arange(len(names))
+    if values[0] >= 0 and values[-1] < len(names):
+        return values
+    raise InputError(
+        f"class_names has {len(names)} names, but the labels take {len(values)} values from "
+        f"{values[0]} to {values[-1]}. Give one name for each class, in the order of the labels."
+    )

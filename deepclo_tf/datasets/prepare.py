@@ -1,0 +1,113 @@
+"""Make a run's own view of the data: its validation split, long tail and wrong labels."""
+
+import dataclasses
+import hashlib
+import json
+
+import numpy as np
+
+from deepclo_tf.datasets.data import Data, Split
+from deepclo_tf.datasets.pixels import chunks
+from deepclo_tf.datasets.splitting import VALIDATION_FRACTION, hold_out, rows_by_class
+from deepclo_tf.errors import InputError, number_in, whole_number
+
+
+def prepare(
+    data: Data,
+    *,
+    seed: int,
+    validation_fraction: float = VALIDATION_FRACTION,
+    label_noise: float = 0.0,
+    imbalance: float = 1.0,
+) -> Data:
+    """Return the data with a validation split. The test split is never touched.
+
+    Each option draws from its own random stream, so changing one does not reshuffle the others.
+
+    >>> from deepclo_tf.datasets import load
+    >>> data = prepare(load("digits"), seed=0, imbalance=10)
+    >>> counts = np.bincount(data.train.labels) + np.bincount(data.validation.labels)
+    >>> sorted(counts.tolist())
+    [15, 19, 24, 31, 41, 52, 68, 88, 113, 146]
+
+    Args:
+        validation_fraction: the share of each class to hold out, unless the source has such a
+            split. Every class keeps a training example.
+        label_noise: the fraction of non-test examples that get another class's label.
+        imbalance: above 1, non-test examples are dropped until class sizes fall exponentially,
+            the largest being this many times the smallest.
+    """
+    fraction = number_in("validation_fraction", validation_fraction, "(0, 1)")
+    label_noise = number_in("label_noise", label_noise, "[0, 1)")
+    imbalance = number_in("imbalance", imbalance, "[1, inf)")
+    streams = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(3)
+    split_rng, tail_rng, noise_rng = map(np.random.default_rng, streams)
+    classes = len(data.class_names)
+
+    train, validation = data.train, data.validation
+    if validation is None:
+        train, validation = hold_out(train, fraction, split_rng)
+    if imbalance > 1:
+        train, validation = _long_tail(train, validation, classes, imbalance, tail_rng)
+    if label_noise > 0:
+        train, validation = _mislabel(train, validation, classes, label_noise, noise_rng)
+    return dataclasses.replace(data, train=train, validation=validation)
+
+
+def fingerprint(data: Data) -> str:
+    """Return a hash of every image, label and class name, and of the split that each is in."""
+    splits = [data.train, data.validation, data.test]
+    shapes = [None if split is None else list(map(int, split.images.shape)) for split in splits]
+    digest = hashlib.sha256(json.dumps([data.class_names, shapes]).encode())
+    for split in filter(None, splits):
+        digest.update(split.labels.astype("<i8").tobytes())
+        for rows in chunks(split.images):
+            digest.update(split.images[rows].tobytes())
+    return digest.hexdigest()
+
+
+def _long_tail(
+    train: Split, validation: Split, classes: int, ratio: float, rng: np.random.Generator
+) -> tuple[Split, Split]:
+    in_train = np.bincount(train.labels, minlength=classes)
+    in_validation = np.bincount(validation.labels, minlength=classes)
+    available = in_train + in_validation
+    sizes = _tail_sizes(available, ratio)
+    # Validation keeps its share of each class, and at least one example if training can spare it.
+    share = np.maximum(1, np.rint(sizes * in_validation / available).astype(int))
+    held = np.minimum(share, np.minimum(in_validation, sizes - 1))
+    if not held.any():
+        raise InputError(f"imbalance={ratio:g} leaves nothing to validate on. Lower it.")
+    return _sample(train, sizes - held, rng), _sample(validation, held, rng)
+
+
+def _tail_sizes(available: np.ndarray, ratio: float) -> np.ndarray:
+    """Return the largest sizes n·ratio^(−rank/(K−1)) that fit, the largest class ranking first."""
+    ranks = np.argsort(np.argsort(-available, kind="stable"))
+    shares = ratio ** -(ranks / ranks.max())
+    if ratio > available.max():
+        raise InputError(
+            f"imbalance={ratio:g} would leave the rarest class empty, since the largest has "
+            f"{available.max()} examples. Give at most that."
+        )
+    return np.maximum(1, np.rint(shares * (available / shares).min()).astype(int))
+
+
+def _sample(split: Split, sizes: np.ndarray, rng: np.random.Generator) -> Split:
+    by_class = zip(rows_by_class(split.labels, len(sizes)), sizes, strict=True)
+    kept = [rng.permutation(rows)[:size] for rows, size in by_class]
+    return split.take(np.sort(np.concatenate(kept)))
+
+
+def _mislabel(
+    train: Split, validation: Split, classes: int, fraction: float, rng: np.random.Generator
+) -> tuple[Split, Split]:
+    labels = np.concatenate([train.labels, validation.labels])
+    # Drawn for every example, so that more noise keeps the wrong labels of less.
+    wrong = (labels + rng.integers(1, classes, len(labels))) % classes
+    rows = rng.permutation(len(labels))[: round(fraction * len(labels))]
+    labels[rows] = wrong[rows]
+    return (
+        dataclasses.replace(train, labels=labels[: len(train)]),
+        dataclasses.replace(validation, labels=labels[len(train) :]),
+    )

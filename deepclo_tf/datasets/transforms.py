@@ -1,0 +1,50 @@
+"""Stateless random transforms of a uint8 batch, (N, H, W, C), drawn anew for each image."""
+
+import math
+
+import tensorflow as tf
+
+_MAX_LOG_ASPECT = math.log(4 / 3)
+
+
+def flip(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Mirror each image left to right, with probability 1/2."""
+    images = tf.convert_to_tensor(images)
+    count = tf.shape(images)[0]
+    is_mirrored = tf.random.stateless_uniform([count], seed, 0, 2, tf.int32)
+    # Gathering copies whole images, where a broadcast `tf.where` would choose byte by byte.
+    both = tf.concat([images, tf.reverse(images, [2])], axis=0)
+    return tf.ensure_shape(tf.gather(both, tf.range(count) + count * is_mirrored), images.shape)
+
+
+def flip_and_shift(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Flip, then move each image by up to 1/8 of each side, reflecting it at the edges."""
+    flip_seed, row_seed, column_seed = tf.unstack(tf.random.split(seed, 3))
+    return _shift(_shift(flip(images, flip_seed), 1, row_seed), 2, column_seed)
+
+
+def resized_crop(images: tf.Tensor, seed: tf.Tensor, *, size: int, min_area: float) -> tf.Tensor:
+    """Stretch a random box of each image to `size` × `size`."""
+    images = tf.convert_to_tensor(images)
+    shape = tf.shape(images)
+    area, aspect, top, left = tf.unstack(tf.random.stateless_uniform([4, shape[0]], seed))
+    area = min_area + (1 - min_area) * area
+    # Boxes are in fractions of each side, so the image's own aspect ratio is divided out.
+    aspect = tf.exp((2 * aspect - 1) * _MAX_LOG_ASPECT) * tf.cast(shape[1] / shape[2], tf.float32)
+    height = tf.minimum(tf.sqrt(area / aspect), 1)
+    width = tf.minimum(tf.sqrt(area * aspect), 1)
+    top, left = top * (1 - height), left * (1 - width)
+    # Rounding can put a sample past an edge that the box touches, and it would come out black.
+    boxes = tf.clip_by_value(tf.stack([top, left, top + height, left + width], 1), 0, 1 - 1e-6)
+    crops = tf.image.crop_and_resize(images, boxes, tf.range(shape[0]), (size, size))
+    crops = tf.cast(tf.round(crops), tf.uint8)
+    return tf.ensure_shape(crops, (images.shape[0], size, size, images.shape[3]))
+
+
+def _shift(images: tf.Tensor, axis: int, seed: tf.Tensor) -> tf.Tensor:
+    count, side = tf.shape(images)[0], tf.shape(images)[axis]
+    reach = side // 8
+    offsets = tf.random.stateless_uniform([count, 1], seed, -reach, reach + 1, tf.int32)
+    last = side - 1
+    reflected = last - tf.abs(last - tf.abs(tf.range(side) + offsets))
+    return tf.ensure_shape(tf.gather(images, reflected, axis=axis, batch_dims=1), images.shape)
