@@ -1,31 +1,97 @@
-"""Turn what the user calls a model into a Keras model."""
+"""Turn whatever the user calls a model into a Keras classifier."""
 
-from typing import Any
+from __future__ import annotations
 
-from deepclo_tf.errors import one_of
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from deepclo_tf.errors import InputError, one_of, whole_number
+from deepclo_tf.models.zoo import ZOO
+
+if TYPE_CHECKING:
+    import keras
+
+Shape = tuple[int, int, int]
+Weights = str | os.PathLike[str] | None
 
 
 def names() -> list[str]:
-    """Return the names of the zoo's networks."""
-    return ["small_cnn"]
+    """Return the names of the zoo's networks.
+
+    >>> names()[:2]
+    ['small_cnn', 'resnet20']
+    """
+    return list(ZOO)
 
 
 def build(
-    model: Any,
+    model: str | os.PathLike[str] | Callable[..., keras.Model],
     *,
-    input_shape: tuple[int, int, int],
+    input_shape: Sequence[int],
     num_classes: int,
-    weights: str | None = None,
+    weights: Weights = None,
     variable_size: bool = False,
-) -> Any:
-    """Return an uncompiled classifier: pixels of 0–255 in, float32 logits out."""
-    one_of("model", model, names())
-    import keras
+) -> keras.Model:
+    """Return a classifier that takes pixels of 0–255 and gives float32 logits.
 
-    from deepclo_tf.models.small_cnn import small_cnn
+    Args:
+        model: One of `names()`, the path of a `.keras` file, `"module:function"`, or a function.
+            Functions are called as `f(input_shape=..., num_classes=...)`.
+        input_shape: The images' (height, width, channels).
+        num_classes: The number of logits.
+        weights: `"imagenet"`, or the path of a weights file. By default a zoo network starts
+            from random weights and a user's model keeps its own.
+        variable_size: Accept images of any height and width. `input_shape` is then the full
+            size, and the weights are those of the fixed-size model.
 
-    images = keras.Input((None, None, input_shape[2]) if variable_size else input_shape)
-    features = small_cnn(keras.layers.Rescaling(1 / 127.5, -1)(images), min(input_shape[:2]))
-    features = keras.layers.GlobalAveragePooling2D()(features)
-    logits = keras.layers.Dense(num_classes, dtype="float32", name="logits")(features)
-    return keras.Model(images, logits, name="small_cnn")
+    >>> build("small_cnn", input_shape=(28, 28, 1), num_classes=10).output_shape
+    (None, 10)
+    """
+    shape = image_shape(input_shape)
+    num_classes = whole_number("num_classes", num_classes, least=2)
+    name = _zoo_name(model)
+    if name and variable_size and ZOO[name].fixed_size:
+        raise InputError(
+            f"{name} cannot take images of varying size, because {ZOO[name].fixed_size}. "
+            "Train it at one size, or choose another model."
+        )
+
+    # These load TensorFlow, which `names()` and a misspelt name should not wait for.
+    from deepclo_tf.models import assembly, resolution, user_models
+
+    if name:
+        classifier = assembly.assemble(name, shape, num_classes, weights, head=ZOO[name].head)
+    else:
+        classifier = user_models.load(model, shape, num_classes, weights)
+    return resolution.for_any_size(classifier, shape) if variable_size else classifier
+
+
+def image_shape(input_shape: Sequence[int]) -> Shape:
+    """Return `input_shape` as (height, width, channels)."""
+    try:
+        height, width, channels = input_shape
+    except (TypeError, ValueError):
+        raise InputError(
+            "input_shape must be (height, width, channels), such as (28, 28, 1); "
+            f"received {input_shape!r}."
+        ) from None
+    return (
+        whole_number("The height in input_shape", height),
+        whole_number("The width in input_shape", width),
+        whole_number("The number of channels in input_shape", channels),
+    )
+
+
+def wants_imagenet(weights: Weights) -> bool:
+    return isinstance(weights, str) and weights.lower() == "imagenet"
+
+
+def _zoo_name(model: object) -> str | None:
+    """Return the zoo's spelling of `model`, or None if it is the user's own."""
+    if not isinstance(model, str) or any(mark in model for mark in ":./\\"):
+        return None
+    try:
+        return one_of("model", model, ZOO)
+    except InputError as error:
+        raise InputError(f"{error} Or give your own, as file.keras or module:function.") from None

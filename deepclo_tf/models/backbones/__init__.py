@@ -1,0 +1,1 @@
+"""Functions from pixels of 0–255 to a feature map."""

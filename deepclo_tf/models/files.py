@@ -1,0 +1,73 @@
+"""Read local model and weights files, running none of their content."""
+
+import os
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+
+from deepclo_tf.errors import InputError
+from deepclo_tf.models.backbones.bit import StandardizedConv2D
+from deepclo_tf.models.inspection import gist
+
+
+def load_model(file: str | os.PathLike[str]) -> keras.Model:
+    """Return the uncompiled model in a `.keras` file, loaded in safe mode."""
+    path = _existing("model", file, suffixes=(".keras",))
+    try:
+        return keras.models.load_model(
+            str(path),
+            custom_objects={StandardizedConv2D.__name__: StandardizedConv2D},
+            compile=False,
+            safe_mode=True,
+        )
+    except Exception as error:
+        raise InputError(
+            f"Cannot load the model in {file} ({gist(error)}). If it has Lambda or custom layers, "
+            "build it in a function of your own and give that as module:function."
+        ) from error
+
+
+def load_weights(file: str | os.PathLike[str], *, into: Sequence[keras.Model]) -> None:
+    """Load a weights file into the first of several models that it fits."""
+    path = _existing("weights", file, suffixes=(".h5", ".keras"))
+    errors = []
+    for model in into:
+        try:
+            model.load_weights(str(path))
+        except Exception as error:
+            errors.append(error)
+        else:
+            return
+    raise InputError(
+        f"Cannot load the weights in {file} into {into[0].name} ({gist(errors[0])}). "
+        "Give a file saved from the same network, with the same image shape and classes."
+    ) from errors[0]
+
+
+def _existing(what: str, file: object, *, suffixes: tuple[str, ...]) -> Path:
+    if not isinstance(file, str | os.PathLike) or Path(file).suffix not in suffixes:
+        raise InputError(
+            f"A {what} file must end in {' or '.join(suffixes)}; received {str(file)!r}. "
+            "Save it from Keras under such a name."
+        )
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"There is no {what} file at {path}. Check the path.")
+    if path.suffix == ".keras" and not _holds_only_h5_weights(path):
+        raise InputError(
+            f"{file} is not a Keras archive with HDF5 weights. "
+            "Save the model again with model.save('name.keras')."
+        )
+    return path
+
+
+def _holds_only_h5_weights(archive: Path) -> bool:
+    """Keras 2 would unpickle the other kind of weights, `.npz`, even in safe mode."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            members = opened.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+    return "model.weights.h5" in members and "model.weights.npz" not in members
