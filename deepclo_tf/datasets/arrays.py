@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from deepclo_tf.datasets import pixels
 from deepclo_tf.datasets.data import Split
@@ -35,13 +36,12 @@ def read_digits(request: Request) -> Contents:
     arrays = {"x_train": pixels.to_uint8(digits.images, (0, 16)), "y_train": digits.target}
     whole = read_arrays(arrays, Request(size=request.size))
     train, test = hold_out(whole.splits["train"], TEST_FRACTION)
-    splits = {"test": test} if request.test_only else {"train": train, "test": test}
-    return Contents(splits, whole.class_names)
+    return Contents({"train": train, "test": test}, whole.class_names)
 
 
 def read_npz(path: Path, request: Request) -> Contents:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             arrays = {key: archive[key] if key in _KNOWN_KEYS else None for key in archive}
     except _DAMAGE as error:
         if "allow_pickle" in str(error):
@@ -57,9 +57,12 @@ def read_npz(path: Path, request: Request) -> Contents:
 
 
 def read_arrays(arrays: Mapping[str, Any], request: Request) -> Contents:
-    keys = _splits_present(arrays, request.test_only)
+    is_for_testing = request.purpose == "testing"
+    keys = _splits_present(arrays, needs_train=not is_for_testing)
+    if request.purpose == "training":
+        keys.pop("test", None)
     labels = {y: _array(arrays, y) for _, y in keys.values()}
-    if request.test_only and "test" in keys:
+    if is_for_testing and "test" in keys:
         keys = {"test": keys["test"]}
     images = {x: _images(x, _array(arrays, x), request.value_range) for x, _ in keys.values()}
     names = None if arrays.get("class_names") is None else _array(arrays, "class_names")
@@ -81,15 +84,15 @@ def read_arrays(arrays: Mapping[str, Any], request: Request) -> Contents:
 
     pairs = {name: (pixels.fit_images(images[x], shapes[x]), y) for name, (x, y) in keys.items()}
     splits = {name: Split(x, numbers[y], np.arange(len(x))) for name, (x, y) in pairs.items()}
-    if request.test_only:
+    if is_for_testing:
         splits = {"test": _joined(list(splits.values()))}
     return Contents(splits, class_names)
 
 
-def _splits_present(arrays: Mapping[str, Any], test_only: bool) -> dict[str, tuple[str, str]]:
+def _splits_present(arrays: Mapping[str, Any], needs_train: bool) -> dict[str, tuple[str, str]]:
     given = {key for key in _KNOWN_KEYS if arrays.get(key) is not None}
     present = {name: pair for name, pair in _KEYS.items() if given.intersection(pair)}
-    needed = present if test_only and present else {"train": _KEYS["train"], **present}
+    needed = {"train": _KEYS["train"], **present} if needs_train or not present else present
     if missing := [key for pair in needed.values() for key in pair if key not in given]:
         raise InputError(
             f"The data lacks {listed(missing)}; it has {listed(arrays) or 'no arrays'}. Save "

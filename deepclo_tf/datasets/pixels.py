@@ -71,8 +71,19 @@ def to_uint8(values: np.ndarray, value_range: tuple[float, float]) -> np.ndarray
     return np.rint(levels.clip(0, 255)).astype(np.uint8)
 
 
+def deep_to_uint8(image: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+    """Convert one decoded image of more than 8 bits. Only uint16 has a range of its own."""
+    if value_range is None and image.dtype != np.uint16:
+        raise InputError(f"Pixels of type {image.dtype} need {NAME_THE_RANGE}.")
+    if not np.isfinite(image).all():
+        raise InputError("The image holds NaN or infinity.")
+    return to_uint8(image, value_range or (0, 65535))
+
+
 def fit_image(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Stretch one uint8 image, (H, W, C), to `shape`, turning it grey or colour as needed."""
+    if pixels.shape == shape:
+        return pixels
     height, width, channels = shape
     if pixels.shape[2] == 3:
         picture = Image.fromarray(pixels)

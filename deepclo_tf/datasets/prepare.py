@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from deepclo_tf.datasets.data import Data, Split
 from deepclo_tf.datasets.pixels import chunks
 from deepclo_tf.datasets.splitting import VALIDATION_FRACTION, hold_out, rows_by_class
 from deepclo_tf.errors import InputError, number_in, whole_number
+
+log = logging.getLogger(__name__)
 
 
 def prepare(
@@ -47,6 +50,8 @@ def prepare(
     train, validation = data.train, data.validation
     if validation is None:
         train, validation = hold_out(train, fraction, split_rng)
+    elif fraction != VALIDATION_FRACTION:
+        log.warning("The data has its own validation split: validation_fraction does not apply.")
     if imbalance > 1:
         train, validation = _long_tail(train, validation, classes, imbalance, tail_rng)
     if label_noise > 0:

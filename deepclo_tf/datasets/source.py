@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from deepclo_tf.datasets import arrays, pixels
+from deepclo_tf.datasets import arrays, catalog, folder, pixels
 from deepclo_tf.datasets.data import Data, Split
 from deepclo_tf.datasets.labels import match_classes
 from deepclo_tf.datasets.reading import Contents, Request, listed
-from deepclo_tf.datasets.splitting import TEST_FRACTION, hold_out
+from deepclo_tf.datasets.splitting import TEST_FRACTION, VALIDATION_FRACTION, hold_out
 from deepclo_tf.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -48,13 +48,18 @@ def load(
     Raises:
         InputError: if the source cannot be read, or is not a classification task.
     """
-    request = _request(image_size, value_range, skip_bad_images)
+    request = Request(
+        size=pixels.checked_size(image_size),
+        value_range=pixels.checked_range(value_range),
+        skip_bad_images=skip_bad_images,
+        purpose="both" if test_data is None else "training",
+    )
     if isinstance(source, Data) and image_size is None and test_data is None:
         return source
     contents = _read(source, request)
     _check_classes(contents)
-    train, validation, test = map(contents.splits.get, ("train", "validation", "test"))
-    assert train is not None
+    train = contents.splits["train"]
+    validation, test = contents.splits.get("validation"), contents.splits.get("test")
 
     if test_data is not None:
         test = load_test(
@@ -67,6 +72,8 @@ def load(
     elif test is None:
         train, test = hold_out(train, TEST_FRACTION, digests=contents.digests)
         log.info("The data has no test split: holding out a fixed %d images for it.", len(test))
+    if contents.fix_validation:
+        train, validation = hold_out(train, VALIDATION_FRACTION, digests=contents.digests)
     return Data(train, validation, test, contents.class_names)
 
 
@@ -85,15 +92,15 @@ def load_test(
         image_shape: the model's (height, width, channels). Images are converted to it.
     """
     height, width, channels = image_shape
-    request = _request(None, value_range, skip_bad_images)
-    contents = _read(source, dataclasses.replace(request, size=(height, width), test_only=True))
+    request = Request(
+        size=(height, width),
+        value_range=pixels.checked_range(value_range),
+        skip_bad_images=skip_bad_images,
+        purpose="testing",
+    )
+    contents = _read(source, request)
     test = match_classes(contents.splits["test"], contents.class_names, class_names)
     return _fitted(test, (height, width, channels))
-
-
-def _request(image_size: Any, value_range: Any, skip_bad_images: bool) -> Request:
-    size = pixels.checked_size(image_size)
-    return Request(size, pixels.checked_range(value_range), skip_bad_images)
 
 
 def _read(source: Source, request: Request) -> Contents:
@@ -109,14 +116,18 @@ def _read(source: Source, request: Request) -> Contents:
     if isinstance(source, str) and source.lower() == "digits":
         return arrays.read_digits(request)
     path = Path(os.path.expanduser(source))
+    if os.path.isdir(path):
+        return folder.read_folder(path, request)
     if os.path.isfile(path):
         return arrays.read_npz(path, request)
+    if isinstance(source, str) and catalog.could_name(source):
+        return catalog.read_catalog(source, request)
     raise InputError(f"There is no file or folder {path.absolute()}. Check the path.")
 
 
 def _read_data(data: Data, request: Request) -> Contents:
     shape = (*(request.size or data.image_shape[:2]), data.image_shape[2])
-    names = ["test"] if request.test_only else ["train", "validation", "test"]
+    names = ["test"] if request.purpose == "testing" else ["train", "validation", "test"]
     splits = {name: _fitted(split, shape) for name in names if (split := getattr(data, name))}
     return Contents(splits, data.class_names)
 

@@ -10,16 +10,17 @@ _MAX_LOG_ASPECT = math.log(4 / 3)
 def flip(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Mirror each image left to right, with probability 1/2."""
     images = tf.convert_to_tensor(images)
-    count = tf.shape(images)[0]
+    count, height, width, channels = tf.unstack(tf.shape(images))
+    # Both steps move whole runs of bytes. `tf.reverse` does so only at rank 3, `tf.where` never.
+    rows = tf.reshape(images, [count * height, width, channels])
+    both = tf.concat([images, tf.reshape(tf.reverse(rows, [1]), tf.shape(images))], axis=0)
     is_mirrored = tf.random.stateless_uniform([count], seed, 0, 2, tf.int32)
-    # Gathering copies whole images, where a broadcast `tf.where` would choose byte by byte.
-    both = tf.concat([images, tf.reverse(images, [2])], axis=0)
     return tf.ensure_shape(tf.gather(both, tf.range(count) + count * is_mirrored), images.shape)
 
 
 def flip_and_shift(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Flip, then move each image by up to 1/8 of each side, reflecting it at the edges."""
-    flip_seed, row_seed, column_seed = tf.unstack(tf.random.split(seed, 3))
+    flip_seed, row_seed, column_seed = tf.unstack(tf.random.experimental.stateless_split(seed, 3))
     return _shift(_shift(flip(images, flip_seed), 1, row_seed), 2, column_seed)
 
 

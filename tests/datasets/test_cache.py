@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from deepclo_tf.datasets import cache
+from deepclo_tf.errors import InputError
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (50, 4, 6, 3), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEEPCLO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def fetch(images, stamp="stamp"):
+    decoding = cache.Decoding(len(IMAGES), IMAGES.shape[1:], enumerate(images))
+    return cache.fetch("name", stamp, lambda: decoding).images
+
+
+def test_rows_are_read_correctly_from_many_threads():
+    images = fetch(IMAGES)
+    batches = np.random.default_rng(1).integers(-50, 50, (200, 32))
+    with ThreadPoolExecutor(8) as pool:
+        assert np.array_equal(list(pool.map(images.__getitem__, batches)), IMAGES[batches])
+    with pytest.raises(IndexError):
+        images[np.array([50])]
+
+
+def test_an_entry_is_kept_until_its_stamp_or_version_changes(monkeypatch, folder):
+    fetch(IMAGES)
+    assert len(fetch(IMAGES[:1])) == 50
+    assert len(fetch(IMAGES[:2], "other")) == 2
+    monkeypatch.setattr(cache, "VERSION", cache.VERSION + 1)
+    assert len(fetch(IMAGES[:3], "other")) == 3
+    assert len(list(folder.glob("*.rows"))) == 1
+
+
+@pytest.mark.parametrize("file", ["name.rows", "name.index"])
+def test_a_damaged_entry_is_rebuilt(folder, file):
+    fetch(IMAGES)
+    (folder / file).write_bytes((folder / file).read_bytes()[:100])
+    assert np.array_equal(fetch(IMAGES)[np.arange(50)], IMAGES)
+
+
+def test_an_interrupted_write_leaves_nothing(folder):
+    def interrupted():
+        yield IMAGES[0]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fetch(interrupted())
+    assert {path.suffix for path in folder.iterdir()} <= {".lock"}
+    assert len(fetch(IMAGES)) == 50
+
+
+def test_two_processes_decode_once():
+    code = """if True:
+        import time, numpy as np
+        from deepclo_tf.datasets import cache
+        def decode():
+            print("decoded")
+            time.sleep(0.5)
+            return cache.Decoding(9, (1, 1, 1), enumerate(np.ones((9, 1, 1, 1), np.uint8)))
+        print(cache.fetch("name", "stamp", decode).images[np.arange(9)].sum())"""
+    with ThreadPoolExecutor(2) as pool:
+        outputs = pool.map(subprocess.check_output, [[sys.executable, "-c", code]] * 2)
+    assert sorted(b"".join(outputs).split()) == [b"9", b"9", b"decoded"]
+
+
+def test_too_little_room_is_refused_before_decoding():
+    with pytest.raises(InputError, match=r"need .* GB.*--image-size"):
+        cache.fetch("name", "stamp", lambda: cache.Decoding(10**9, (2048, 2048, 3), []))
+
+
+def test_an_unusable_cache_folder_is_named(folder):
+    folder.write_text("a file")
+    with pytest.raises(InputError, match="Set DEEPCLO_CACHE"):
+        fetch(IMAGES)
