@@ -1,6 +1,7 @@
 """Read local model and weights files, running none of their content."""
 
 import os
+import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +36,10 @@ def load_weights(file: str | os.PathLike[str], *, into: Sequence[keras.Model]) -
     errors = []
     for model in into:
         try:
-            model.load_weights(str(path))
+            with warnings.catch_warnings():
+                # Keras says this, misleadingly, just before it raises for a mismatch.
+                warnings.filterwarnings("ignore", "Skipping nested .*_operations_by_depth")
+                model.load_weights(str(path))
         except Exception as error:
             errors.append(error)
         else:

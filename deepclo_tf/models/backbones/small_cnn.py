@@ -7,13 +7,13 @@ from deepclo_tf.models.zoo import Tensor
 
 
 def small_cnn(pixels: Tensor) -> Tensor:
-    """Return 64 feature maps about 8 pixels across, whatever the size of the images."""
+    """Return 64 feature maps a few pixels across, whatever the size of the images."""
     side = min(pixels.shape[1:3])
     first_stride = 2 if side >= 24 else 1
     stages = (  # filters, stride, pooling window
         (16, first_stride, max(1, round(side / 56))),
         (32, 1, 2 if side >= 12 else 1),
-        (32, 1, 2 if side >= 48 else 1),
+        (32, 1, 2),
         (64, 1, 1),
     )
     x = centred(pixels)
