@@ -1,0 +1,79 @@
+"""Numbers, lists and tables as a reader sees them."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+
+WIDTH = 100
+MISSING = "–"
+
+
+def number(value: float | None, style: str) -> str:
+    return MISSING if value is None or math.isnan(value) else format(value, style)
+
+
+def percent(share: float | None) -> str:
+    return number(share, ".2%")
+
+
+def points(share: float | None, style: str = "+.2f") -> str:
+    """Return a difference between two shares in percentage points.
+
+    >>> points(0.0123), points(-1e-17)
+    ('+1.23', '+0.00')
+    """
+    return number(None if share is None else round(100 * share, 9) + 0.0, style)
+
+
+def amount(value: float | None) -> str:
+    """Return steps, examples or seconds, with a decimal only where it matters.
+
+    >>> amount(12345.6), amount(3.21), amount(60)
+    ('12,346', '3.2', '60')
+    """
+    return number(value, ",.0f" if value is None or value >= 100 or value % 1 == 0 else ".1f")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(things: Iterable[object]) -> str:
+    return ", ".join(map(str, things))
+
+
+def printable(name: str) -> str:
+    """Return a name without the control characters that a terminal or a font would act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in name)
+
+
+def paragraph(prose: str, first: str = "", rest: str = "") -> str:
+    return textwrap.fill(
+        printable(prose),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
+    )
+
+
+def table(rows: Sequence[Sequence[str]], alignments: str) -> str:
+    """Lay out columns, each aligned by a `<` or a `>`.
+
+    A first cell that would push its row past the page's width gets a line of its own.
+
+    >>> print(table([("cat", "9"), ("horse", "10")], "<>"))
+    cat     9
+    horse  10
+    """
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths[0] = min(widths[0], max(0, WIDTH - sum(width + 2 for width in widths[1:])))
+    lines = []
+    for first, *others in rows:
+        if len(first) > widths[0]:
+            lines.append(paragraph(first))
+            first = ""
+        cells = zip((first, *others), alignments, widths, strict=True)
+        lines.append("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+    return "\n".join(lines)
