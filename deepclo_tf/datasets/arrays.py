@@ -104,14 +104,18 @@ def _splits_present(arrays: Mapping[str, Any], needs_train: bool) -> dict[str, t
 
 
 def _array(arrays: Mapping[str, Any], key: str) -> np.ndarray:
+    given = arrays[key]
     try:
-        array = np.asarray(arrays[key])
+        array = np.asarray(given)
         if array.dtype == object:  # as pandas gives strings
             array = np.array(array.tolist())
     except ValueError as error:
         raise InputError(f"The rows of {key} differ in shape. Give them one shape.") from error
     if array.size == 0:
         raise InputError(f"{key} is empty. Fill it or leave it out.")
+    # NumPy would turn a missing name into a class called "nan".
+    if array.dtype.kind == "U" and any(name != name for name in np.array(given, object).flat):
+        raise InputError(f"{key} holds NaN among its names. Label those images or remove them.")
     return array
 
 

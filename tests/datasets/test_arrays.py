@@ -205,6 +205,12 @@ def test_a_missing_path_is_not_looked_up_in_tfds(monkeypatch, name):
         load(name)
 
 
+@pytest.mark.parametrize("container", [list, lambda names: np.array(names, object)])
+def test_a_missing_name_does_not_become_a_class(container):
+    with pytest.raises(InputError, match="y_train holds NaN"):
+        load({"x_train": X, "y_train": container([np.nan, *NAMES[Y[1:]]])})
+
+
 def test_a_source_of_another_type_is_refused():
     with pytest.raises(InputError, match="mapping with x_train"):
         load((X, Y))
