@@ -76,6 +76,21 @@ def roc_curves(
     }
 
 
+def resolution(metric: str, metrics: Mapping[str, Any]) -> float:
+    """Return the step by which a metric moves on the test set that `metrics` came from.
+
+    That is one image of the rarest class that counts, or for AUC one pair of images swapping rank.
+    """
+    sizes = np.sum(metrics["confusion_matrix"], axis=1)
+    total, positive = sizes.sum(), metrics["positive_class"]
+    if metric == "accuracy":
+        return float(1 / total)
+    is_mean = positive is None or metric == "balanced_accuracy"
+    sizes = sizes[sizes > 0] if is_mean else sizes[[positive]]
+    outcomes = sizes * (total - sizes) if metric == "auc" else sizes
+    return float(1 / (len(sizes) * outcomes.min()))
+
+
 def describe(metrics: Mapping[str, Any], class_names: Sequence[str]) -> str:
     """Return what `evaluate` gave as a short table. Of many classes, the worst are listed."""
     scope = scope_of(metrics, class_names)

@@ -107,3 +107,12 @@ def test_importing_loads_neither_tensorflow_nor_matplotlib():
     code = "import sys, deepclo_tf.experiments.metrics; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"tensorflow", "matplotlib"} & set(loaded)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "recall", "auc"])
+def test_resolution_is_what_the_least_mistake_on_the_rare_class_costs(metric):
+    labels = np.array([0] * 7 + [1] * 3)
+    right = np.array([0.1] * 6 + [0.4] + [0.9] * 3)
+    wrong = np.array([*right[:-1], 0.3])
+    before, after = (metrics.evaluate(labels, np.c_[1 - p, p]) for p in (right, wrong))
+    assert metrics.resolution(metric, before) == pytest.approx(before[metric] - after[metric])
