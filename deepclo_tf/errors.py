@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A mistake in what the user gave. The message names the cause and the remedy."""
 
 
+class DivergedError(InputError):
+    """Training that was needed first, for a teacher or for β, reached a loss that is not finite."""
+
+
 def one_of(what: str, name: Any, choices: Iterable[str]) -> str:
     """Return the choice that `name` spells, in any case.
 

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import deepclo_tf as clo
+from tests import reference
+
+
+@pytest.mark.parametrize("order", ["asc", "desc"])
+@pytest.mark.parametrize("name", clo.measures.names())
+def test_chain_follows_the_definition_through_ties(name, order):
+    images = reference.awkward_pictures()
+    assert clo.order(images, name, order=order).numpy().tolist() == reference.order(
+        images, name, order
+    )
+
+
+@pytest.mark.parametrize(("name", "order"), [("mi", "asc"), ("psnr", "desc"), ("ssim", "asc")])
+def test_anchor_follows_the_definition(name, order):
+    images = reference.awkward_pictures()
+    ours = clo.order(images, name, order=order, method="anchor")
+    assert ours.numpy().tolist() == reference.order(images, name, order, "anchor")
+
+
+@given(
+    arrays("uint8", (10, 6, 5, 3), elements=st.integers(0, 3)),
+    st.sampled_from(["entropy", "mi", "kl", "psnr"]),
+)
+def test_rounding_breaks_no_tie(images, name):
+    assert clo.order(images, name).numpy().tolist() == reference.order(images, name)
+
+
+@pytest.mark.parametrize("name", ["max_norm", "psnr"])
+def test_normalised_floats_order_as_their_source(name):
+    images = reference.awkward_pictures()
+    ours = clo.order(images.astype("float32") / 127.5 - 1, name, value_range=(-1, 1))
+    assert ours.numpy().tolist() == reference.order(images, name)
+
+
+def test_long_chain_goes_row_by_row_to_the_same_order():
+    images = reference.pictures(260, (2, 2, 3))
+    assert clo.order(images, "l2").numpy().tolist() == reference.order(images, "l2")
+
+
+def test_own_distance_chains():
+    def gap(reference, images):
+        return tf.reduce_sum(tf.abs(images - reference), axis=[1, 2, 3])
+
+    images = reference.awkward_pictures()
+    assert clo.order(images, gap).numpy().tolist() == reference.order(images, "l1")
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_tiny_batches(count):
+    assert clo.order(reference.pictures(count), "mi").numpy().tolist() == list(range(count))
+
+
+def test_refuses_past_the_limit():
+    with pytest.raises(clo.InputError, match="at most 4,096 images"):
+        clo.order(np.zeros((4097, 1, 1, 1), "uint8"), "mi")
+
+
+def test_refuses_nan_from_own_measure():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no NaN"):
+        clo.order(reference.pictures(3), lambda images: images[:, 0, 0, 0] * np.nan)
