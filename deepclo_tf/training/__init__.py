@@ -1,0 +1,1 @@
+"""What curricula and callbacks need of a Keras model while it trains."""

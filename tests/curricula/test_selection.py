@@ -1,0 +1,84 @@
+import keras
+import numpy as np
+import pytest
+
+import deepclo_tf as clo
+from tests import toys
+
+IMAGES, LABELS = toys.task(128)
+EXAMPLES = clo.Examples(IMAGES, LABELS)
+TEACHER = np.random.default_rng(0).uniform(0, 2, 128)
+
+
+def run(curriculum, steps=12):
+    model = toys.linear()
+    received, weights = toys.received_by(model), [model.get_weights()]
+    course = clo.Course(model, EXAMPLES, curriculum, steps=steps, batch_size=8)
+    note = toys.after_each_step(lambda: weights.append(model.get_weights()))
+    model.fit(course.dataset(), callbacks=[course, note], verbose=0)
+    return course, received, [toys.cross_entropies(w, IMAGES, LABELS) for w in weights]
+
+
+def shuffled(batches):
+    course = clo.Course(toys.linear(), EXAMPLES, steps=batches, batch_size=8)
+    return np.concatenate([toys.ids_of(images) for images, _ in course.dataset().take(batches)])
+
+
+@pytest.mark.parametrize("rule", ["loss", "learnable", "random"])
+def test_each_step_keeps_the_best_of_its_candidates(rule):
+    teacher = TEACHER if rule == "learnable" else None
+    course, received, losses = run(clo.Selection(rule, teacher=teacher))
+    for step, candidates in enumerate(shuffled(48).reshape(12, 32)):
+        merit = losses[step] - (TEACHER if rule == "learnable" else 0)
+        kept, best = (
+            set(toys.ids_of(received[step][0])),
+            set(candidates[np.argsort(-merit[candidates])[:8]]),
+        )
+        assert len(kept & set(candidates)) == 8
+        assert (kept == best) == (rule != "random")
+    assert course.costs["scoring"].examples == (0 if rule == "random" else 12 * 32)
+
+
+def test_stale_skips_half_of_the_well_learnt_and_reweights_the_rest():
+    course, received, losses = run(clo.Selection("stale", until=0.75), steps=80)
+    stream, last = iter(shuffled(160)), np.full(128, np.nan)
+    skipped = reweighted = 0
+    for step, (images, _, weights) in enumerate(received):
+        ids = toys.ids_of(images)
+        is_learnt = last < (np.nanmean(last) if 0 < step < 60 else -np.inf)
+        for wanted in ids:
+            while (drawn := next(stream)) != wanted:
+                assert is_learnt[drawn]
+                skipped += 1
+        np.testing.assert_array_equal(weights, np.where(is_learnt[ids], 2, 1))
+        reweighted += is_learnt[ids].sum()
+        last[ids] = losses[step][ids]
+    assert skipped / (skipped + reweighted) == pytest.approx(0.5, abs=0.1)
+    np.testing.assert_allclose(course.losses, last, rtol=1e-4)
+    assert course.costs["scoring"].examples == 0
+
+
+def test_resolution_grows_and_combines():
+    layers = [
+        keras.Input((None, None, 1)),
+        keras.layers.Conv2D(6, 1),
+        keras.layers.GlobalMaxPooling2D(),
+    ]
+    model = keras.Sequential(layers)
+    model.compile(
+        keras.optimizers.SGD(1e-5), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
+    received = toys.received_by(model)
+    course = clo.Course(
+        model, EXAMPLES, clo.Resolution() + clo.Selection("stale"), steps=6, batch_size=8
+    )
+    model.fit(course.dataset(), callbacks=[course], verbose=0)
+    assert [step[0].shape[1:3] for step in received] == [(2, 2)] * 2 + [(3, 3)] * 2 + [(4, 4)] * 2
+    halved = IMAGES[shuffled(1)].reshape(8, 2, 2, 2, 2, 1).mean(axis=(2, 4))
+    np.testing.assert_allclose(received[0][0], halved)
+    np.testing.assert_array_equal(received[5][0], IMAGES[toys.ids_of(received[5][0])])
+
+
+def test_resolution_refuses_a_model_of_fixed_size():
+    with pytest.raises(clo.InputError, match=r"Input\(\(None, None"):
+        clo.Course(toys.linear(), EXAMPLES, clo.Resolution(), steps=9)
