@@ -89,13 +89,14 @@ def check_build(name: str, options: argparse.Namespace) -> Row:
     published = (PUBLISHED_TRAINABLE | PUBLISHED_IN_ALL).get(name)
     excess = parameters / published - 1 if published else 0.0
 
-    images = np.random.default_rng(0).integers(0, 256, (2, side, side, 3), dtype="uint8")
+    # With fewer images, BatchNorm over 1×1 feature maps makes the gradient explode.
+    images = np.random.default_rng(0).integers(0, 256, (8, side, side, 3), dtype="uint8")
     first_kernel = next(v for v in model.trainable_weights if len(v.shape) == 4)
     before = first_kernel.numpy()
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     # For a single step, tracing a graph would take longer than running without one.
     model.compile(keras.optimizers.SGD(1e-4), loss, run_eagerly=True)
-    model.train_on_batch(images, np.array([0, 1]))
+    model.train_on_batch(images, np.arange(len(images)))
     logits = model(images).numpy()
     trains = bool(np.isfinite(logits).all() and (first_kernel.numpy() != before).any())
 
