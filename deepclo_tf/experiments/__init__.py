@@ -1,0 +1,1 @@
+"""Runs and comparisons: what the `deepclo` command does."""

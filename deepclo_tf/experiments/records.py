@@ -1,0 +1,157 @@
+"""The files of run folders and comparison folders. docs/formats.md describes their fields."""
+
+import contextlib
+import hashlib
+import json
+import math
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from deepclo_tf import files
+from deepclo_tf.errors import InputError
+
+FORMAT_VERSION = 1
+BASELINE = "shuffle"
+WEIGHTED_BASELINE = "shuffle:weighted"
+
+Record = dict[str, Any]
+
+
+def write_json(path: Path, record: Record) -> None:
+    with files.open_replacing(path) as file:
+        file.write(json.dumps(_versioned(record), indent=2) + "\n")
+
+
+def write_lines(path: Path, records: list[Record]) -> None:
+    with files.open_replacing(path) as file:
+        file.writelines(json.dumps(_versioned(record)) + "\n" for record in records)
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    with files.open_replacing(path, "wb") as file:
+        np.savez(file, format_version=FORMAT_VERSION, **arrays)
+
+
+def read_json(path: Path) -> Record:
+    with _reading(path):
+        return _checked(json.loads(path.read_bytes()), path)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with _reading(path), np.load(path, allow_pickle=False) as archive:
+        return _checked(dict(archive), path)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """One run. It is over, finished or diverged, once `result.json` exists."""
+
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    @property
+    def is_over(self) -> bool:
+        return (self / "result.json").exists()
+
+    def config(self) -> Record:
+        return read_json(self / "config.json")
+
+    def result(self) -> Record:
+        return read_json(self / "result.json")
+
+    def history(self) -> list[Record]:
+        path = self / "history.jsonl"
+        with _reading(path):
+            return [_checked(json.loads(line), path) for line in path.read_bytes().splitlines()]
+
+
+@dataclass(frozen=True)
+class ComparisonFolder:
+    """`comparison.json`, and a run for each arm and seed."""
+
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def plan(self) -> Record:
+        return read_json(self / "comparison.json")
+
+    def run(self, arm: str, seed: int) -> RunFolder:
+        return RunFolder(self.path / "runs" / _slug(arm) / f"seed-{seed}")
+
+    def trial(self, arm: str, learning_rate: float) -> RunFolder:
+        return RunFolder(self.path / "tuning" / _slug(arm) / f"rate-{learning_rate!r}")
+
+
+def baseline_at(steps: int) -> str:
+    """Return the name of the baseline's arm with another budget."""
+    return f"{BASELINE},steps={steps}"
+
+
+class BusyError(InputError):
+    """Another process is writing the folder."""
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold the folder against other processes. The system frees the lock if its holder dies."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=-1 if wait else 0)
+    except filelock.Timeout:
+        raise BusyError(f"Another process is writing {folder}. Wait, or choose another folder.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
+    with lock:
+        for abandoned in folder.glob(f"{files.SCRATCH}*"):
+            abandoned.unlink()
+        yield
+
+
+def plain(value: Any) -> Any:
+    """Return `value` in JSON's own types. A number that is not finite becomes None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _versioned(record: Record) -> Record:
+    return plain({"format_version": FORMAT_VERSION, **record})
+
+
+def _checked(record: Any, path: Path) -> Any:
+    if not int(record["format_version"]) <= FORMAT_VERSION:
+        raise InputError(f"{path} is from a newer release. Upgrade deepclo_tf to read it.")
+    return record
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path.parent} has no {path.name}. Is it the right folder?") from None
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is damaged or not ours: {error!r}.") from error
+
+
+def _slug(arm: str) -> str:
+    """Return a folder name that is safe on any system and that no other arm has."""
+    readable = re.sub(r"[^a-z0-9]+", "-", arm.lower()).strip("-")[:60]
+    return arm if arm == readable else f"{readable}-{hashlib.sha256(arm.encode()).hexdigest()[:6]}"

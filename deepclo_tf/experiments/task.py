@@ -1,0 +1,94 @@
+"""The data and the model that settings describe."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf import models
+from deepclo_tf.datasets import Split
+from deepclo_tf.experiments import identity
+from deepclo_tf.experiments.settings import Settings
+from deepclo_tf.models.inspection import leaf_layers
+from deepclo_tf.models.original_head import build_with_original_head
+from deepclo_tf.patches import order_patches
+from deepclo_tf.training import predictions, versions
+
+Preprocess = Callable[[tf.Tensor], tf.Tensor]
+
+
+@contextlib.contextmanager
+def fresh_session(precision: str = "float32") -> Iterator[None]:
+    """Train under a dtype policy, and leave neither it nor the models' graphs behind."""
+    before = keras.mixed_precision.global_policy()
+    keras.mixed_precision.set_global_policy(precision)
+    try:
+        yield
+    finally:
+        keras.backend.clear_session()
+        keras.mixed_precision.set_global_policy(before)
+
+
+def build_model(settings: Settings, shape: Sequence[int], classes: int, *, seed: int, variable_size: bool) -> keras.Model:
+    """Return the model, uncompiled. Its first weights depend on the seed alone."""
+    keras.utils.set_random_seed(seed)
+    weights = None if settings.weights.lower() in ("random", "none") else settings.weights
+    if settings.fixres_size:
+        shape = (settings.fixres_size, settings.fixres_size, shape[-1])
+    task: dict[str, Any] = {"input_shape": shape, "num_classes": classes, "weights": weights}
+    if settings.recipe == "original" and str(settings.model).lower() in models.names():
+        return build_with_original_head(settings.model, pooling=settings.pooling, **task)
+    return models.build(settings.model, variable_size=variable_size, **task)
+
+
+def compile_model(model: keras.Model, settings: Settings) -> None:
+    options = {"momentum": 0.9, "nesterov": settings.recipe == "default"}
+    optimizer = versions.optimizer(settings.optimizer, settings.learning_rate, sgd_options=options)
+    if settings.weight_decay:
+        kernels = [weight for weight in model.trainable_weights if len(weight.shape) > 1]
+        versions.penalise(model, kernels, keras.regularizers.L2(settings.weight_decay / 2))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    # XLA makes a convolutional step slower on a CPU, and Keras turns it on by itself for a GPU.
+    model.compile(optimizer, loss)
+
+
+def model_fingerprint(model: keras.Model, settings: Settings) -> str | None:
+    """Return a hash of what a user's model is made of. A zoo model is known by its name."""
+    made_of: list[Any] = [identity.file_digest(name) for name in (settings.model, settings.weights)]
+    if str(settings.model).lower() not in models.names():
+        made_of += [tuple(weight.shape) for weight in model.weights]
+        for layer in leaf_layers(model):
+            if not isinstance(layer, keras.layers.InputLayer):
+                sizes = (getattr(layer, key, None) for key in ("rate", "strides", "activation"))
+                made_of += [type(layer).__name__, *(getattr(v, "__name__", v) for v in sizes)]
+    text = repr([each for each in made_of if isinstance(each, str | float | tuple)])
+    return hashlib.sha256(text.encode()).hexdigest() if any(made_of) else None
+
+
+def preprocessing(settings: Settings, side: int | None = None) -> Preprocess:
+    """Return what every image goes through, in training and in evaluation alike."""
+
+    def preprocess(images: tf.Tensor) -> tf.Tensor:
+        if side is not None:
+            images = tf.cast(tf.round(tf.image.resize(images, (side, side))), tf.uint8)
+        if settings.patch_size:
+            images = order_patches(images, settings.patch_measure, size=settings.patch_size, order=settings.patch_order)
+        return images
+
+    return preprocess
+
+
+class Predictor:
+    """A model's logits for the images of a split, read a batch at a time."""
+
+    def __init__(self, model: keras.Model, preprocess: Preprocess) -> None:
+        self._forward = predictions.forward_pass(model, preprocess)
+
+    def __call__(self, split: Split) -> np.ndarray:
+        size = int(np.clip(2**20 // np.prod(split.images.shape[1:]), 4, 512))
+        batches = np.array_split(np.arange(len(split)), -(-len(split) // size))
+        return np.concatenate([self._forward(split.images[rows]) for rows in batches])
