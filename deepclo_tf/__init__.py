@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from deepclo_tf.curricula.syllabus import Syllabus
     from deepclo_tf.curricula.teacher import Teacher
     from deepclo_tf.errors import InputError
+    from deepclo_tf.experiments.comparison import compare
     from deepclo_tf.ordering import order
+    from deepclo_tf.patches import order_patches
 
 _PACKAGES = ("datasets", "measures", "models")
 _HOMES = {
@@ -40,6 +42,8 @@ _HOMES = {
     "SyllabusFitness": "callbacks.fitness",
     "measure_baseline": "callbacks.baseline",
     "order": "ordering",
+    "order_patches": "patches",
+    "compare": "experiments.comparison",
 }
 
 __all__ = [
@@ -55,11 +59,13 @@ __all__ = [
     "Syllabus",
     "SyllabusFitness",
     "Teacher",
+    "compare",
     "datasets",
     "measure_baseline",
     "measures",
     "models",
     "order",
+    "order_patches",
 ]
 
 

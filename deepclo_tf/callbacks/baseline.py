@@ -48,7 +48,8 @@ def measure_baseline(
         model(next(iter(batches))[0])
     callbacks = [*(fit_options.pop("callbacks", None) or ()), recorder]
     with borrowed(model):
-        model.fit(batches, **{"verbose": 0, **fit_options, "epochs": steps, "callbacks": callbacks})
+        fit_options = {"verbose": 0, "shuffle": False, **fit_options, "epochs": steps}
+        model.fit(batches, callbacks=callbacks, **fit_options)
     if len(recorder.losses) < stretches or not all(map(math.isfinite, recorder.losses)):
         raise DivergedError(
             f"Ordinary training gave the losses {recorder.losses} for {stretches} stretches, which "

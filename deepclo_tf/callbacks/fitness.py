@@ -72,7 +72,7 @@ class SyllabusFitness(StretchWatcher):
             )
         self._subject = syllabus
         self._betas = _betas(baseline, self.pi, probe is not None)
-        self._limit = 1 + number_in("tolerance", tolerance, "[0, inf]")
+        self._tolerance = number_in("tolerance", tolerance, "[0, inf]")
         self._rollback = rollback
         self._stops = one_of("on_exhausted", on_exhausted, ON_EXHAUSTED) == "stop"
         self._resumed: dict[str, Any] | None = None
@@ -106,16 +106,16 @@ class SyllabusFitness(StretchWatcher):
             self._check_stream(self._step + 1 - self._first_step)
         super().on_train_batch_end(batch, logs)
         if logs is not None and self.decisions:
-            logs["omega"] = self.decisions[-1].omega
+            logs["omega"] = self._omega
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if logs is not None:
-            logs["omega"] = self.decisions[-1].omega if self.decisions else math.nan
+            logs["omega"] = self._omega
 
     def _on_stretch_end(self, loss: float) -> None:
         candidates, beta = self._subject._candidates, self._betas[self._passed]
         name, omega = candidates[self._unfit], loss / beta
-        if math.isfinite(omega) and omega <= self._limit:
+        if math.isfinite(omega) and omega <= 1 + self._tolerance:
             signal = "continue"
         else:
             signal = "replace" if self._unfit + 1 < len(candidates) else "stop"
@@ -145,6 +145,10 @@ class SyllabusFitness(StretchWatcher):
         self._start = Snapshot(self._variables if self._is_watching else [], values)
 
     @property
+    def _omega(self) -> float:
+        return self.decisions[-1].omega if self.decisions else math.nan
+
+    @property
     def _unfit(self) -> int:
         return len(self.decisions) - self._passed
 
@@ -160,21 +164,16 @@ class SyllabusFitness(StretchWatcher):
                 "would not be about it. Train on batches.apply(syllabus), with no cache() or "
                 "rebatching after it."
             )
-        if (
-            steps == 1
-            and isinstance(self._subject, Syllabus)
-            and lag > max(_ORDINARY_LAG, self.pi / 2)
-        ):
+        is_buffered = steps == 1 and lag > max(_ORDINARY_LAG, self.pi / 2)
+        if is_buffered and isinstance(self._subject, Syllabus):
             raise InputError(
-                f"{lag} ordered batches wait in a buffer, so a replacement would arrive too late to "
-                f"be judged in pi={self.pi} steps. Move shuffle() or the large prefetch() before "
-                "the syllabus."
+                f"{lag} ordered batches wait in a buffer, so a replacement would arrive too late "
+                f"to be judged in pi={self.pi} steps. Move shuffle() or the large prefetch() "
+                "before the syllabus."
             )
 
     def _get_state(self) -> dict[str, Any]:
         """Return what a new process needs to go on from this step. Call it after a step."""
-        if self._is_watching:
-            self._meter.read()
         return {
             "step": self._step,
             "decisions": [dataclasses.asdict(decision) for decision in self.decisions],
@@ -190,7 +189,7 @@ def _betas(baseline: Any, pi: int, is_on_probe: bool) -> list[float]:
     if isinstance(baseline, Baseline) and (baseline.pi, baseline.is_on_probe) != (pi, is_on_probe):
         raise InputError(
             f"The baseline was measured with pi={baseline.pi} and "
-            f"{'a' if baseline.is_on_probe else 'no'} probe. Give SyllabusFitness the same pi and probe."
+            f"{'a' if baseline.is_on_probe else 'no'} probe. Give SyllabusFitness the same."
         )
     betas = [number_in("baseline (β)", beta, "(0, inf)") for beta in np.ravel(baseline).tolist()]
     if not betas:

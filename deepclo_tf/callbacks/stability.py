@@ -23,6 +23,12 @@ class Reading:
     starts_stage: bool
 
 
+def reading_of(step: int, logs: np.ndarray, active: Any, *, starts_stage: bool) -> Reading:
+    """Return the reading for these log-probabilities, (N, classes)."""
+    classes = logs.shape[1] if active is None else int(active.sum())
+    return Reading(step, float(predictions.entropies(logs).mean()), classes, starts_stage)
+
+
 class Stability(keras.callbacks.Callback):
     """Record the mean entropy of any classifier's softmax on held-out images.
 
@@ -74,6 +80,4 @@ class Stability(keras.callbacks.Callback):
         outputs = np.concatenate([self._forward(batch) for batch in images])
         logits = predictions.are_logits(self.model, outputs)
         logs = predictions.log_probabilities(outputs, logits, active)
-        classes = logs.shape[1] if active is None else int(active.sum())
-        entropy = float(predictions.entropies(logs).mean())
-        self.readings.append(Reading(self._step, entropy, classes, starts_stage))
+        self.readings.append(reading_of(self._step, logs, active, starts_stage=starts_stage))

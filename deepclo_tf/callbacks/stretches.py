@@ -47,11 +47,9 @@ class StretchWatcher(keras.callbacks.Callback):
         self._step += 1
         if not self._is_watching:
             return
+        self._meter.read()
         if self._step % self.pi == 0:
             self._on_stretch_end(self._stretch_loss())
-        # Validation resets the tracker before on_epoch_end, and an epoch's length may be unknown.
-        elif self.params.get("steps") in (None, batch + 1):
-            self._meter.read()
 
     def _stretch_loss(self) -> float:
         training_loss = self._meter.take_mean()

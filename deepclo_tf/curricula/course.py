@@ -285,7 +285,8 @@ class Course(keras.callbacks.Callback):
             learning_rate=self._learning_rate,
             seed=seed,
         )
-        model.fit(course.dataset(), steps_per_epoch=steps, callbacks=[course], verbose=0)
+        batches = course.dataset()
+        model.fit(batches, steps_per_epoch=steps, callbacks=[course], shuffle=False, verbose=0)
 
     # What SyllabusFitness needs of the thing it judges.
 

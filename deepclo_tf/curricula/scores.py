@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 from pathlib import Path
@@ -70,6 +71,11 @@ class Scores:
     def _from_teacher(cls, examples: Examples, losses: np.ndarray, name: str, cost: Cost) -> Scores:
         scores = cls(examples, losses)
         scores.name, scores.cost, scores._is_loss = name, cost, True
+        return scores
+
+    def _for_rows(self, examples: Examples, rows: np.ndarray) -> Scores:
+        scores = copy.copy(self)
+        scores._examples, scores.values = examples, self.values[rows]
         return scores
 
     def _compute(self, source: Any, seed: int) -> Any:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from deepclo_tf.errors import InputError, one_of, whole_number
+from deepclo_tf.errors import InputError, number_in, one_of, whole_number
 from deepclo_tf.experiments.families import FAMILIES, Part, boolean, listed
 
 # Any arm takes these. Any of the second kind turns the fitness check on.
@@ -59,6 +59,8 @@ def parse(text: str) -> Arm:
         raise InputError(f"A syllabus does not combine with other curricula; received {text!r}.")
     if "steps" in common:
         whole_number("steps", common["steps"])
+    if "learning_rate" in common:
+        number_in("learning_rate", common["learning_rate"], "(0, inf)")
     training = {key: common.pop(key) for key in _TRAINING if key in common}
     return Arm("+".join(names), parts, common, **training)
 

@@ -40,16 +40,22 @@ class Assembly:
     loaded: Data
     data: Data
     model: keras.Model
-    schedule: recipes.Schedule
     cache: Path | None = None
 
     def __post_init__(self) -> None:
         settings, train = self.settings, self.data.train
+        self.accuracies: list[float] = []
+        epoch = recipes.epoch_steps(settings, self.data)
+        self.schedule = recipes.schedule(settings, epoch, self.accuracies)
         self.preprocess = task.preprocessing(settings, settings.fixres_size)
         is_weighted = any(part[:2] == ("shuffle", "weighted") for part in self.arm.parts)
         weights = balancing_weights(train.labels) if is_weighted else None
-        self.examples = clo.Examples(train.images, train.labels, preprocess=self.preprocess, weights=weights)
-        self.fixres_steps = max(1, round(_FIXRES_SHARE * settings.steps)) if settings.fixres_size else 0
+        self.examples = clo.Examples(
+            train.images, train.labels, preprocess=self.preprocess, weights=weights
+        )
+        self.fixres_steps = (
+            max(1, round(_FIXRES_SHARE * settings.steps)) if settings.fixres_size else 0
+        )
         self.watched = _sample(self.data.validation, settings.seed)
         scores = ScoreSources(self.loaded, self.data, self.examples, self.cache)
         primary, *backups = (_curriculum(arm, scores) for arm in (self.arm, *self.arm.backups))
@@ -57,7 +63,9 @@ class Assembly:
         self.syllabus = None
         if part := self.arm.syllabus:
             names = self.arm.fitness.get("backups")
-            self.syllabus = clo.Syllabus(part.variant or None, backups=names, seed=settings.seed, **part.options)
+            self.syllabus = clo.Syllabus(
+                part.variant or None, backups=names, seed=settings.seed, **part.options
+            )
         self._checks = self._fitness_options()
 
     def dataset(self) -> tf.data.Dataset:
@@ -75,9 +83,16 @@ class Assembly:
         cost, plain = self.course.costs["baseline"], self._course(None)
         with cost.timed():
             betas = clo.measure_baseline(
-                self.model, plain.dataset(), pi=pi, stretches=stretches, probe=probe, callbacks=[plain]
+                self.model,
+                plain.dataset(),
+                pi=pi,
+                stretches=stretches,
+                probe=probe,
+                callbacks=[plain],
             )
-        cost.add(Cost(pi * stretches, plain.costs["training"].examples + stretches * self.probe_size))
+        cost.add(
+            Cost(pi * stretches, plain.costs["training"].examples + stretches * self.probe_size)
+        )
         return betas
 
     def fitness(self, betas: list[float] | None) -> Any:
@@ -93,7 +108,10 @@ class Assembly:
     def _course(self, curriculum: Any, **options: Any) -> Any:
         settings = self.settings
         if settings.fixres_size:
-            crop, flip = augment.random_resized_crop(settings.fixres_size), augment.get(settings.augment)
+            crop, flip = (
+                augment.random_resized_crop(settings.fixres_size),
+                augment.get(settings.augment),
+            )
             options["augment"] = _then(flip, crop)
         return clo.Course(
             self.model,
@@ -115,7 +133,9 @@ class Assembly:
         self.course._check_replaceable()
         given.pop("backups", None)
         if whole_number("pi", given.get("pi", 1)) > steps:
-            raise InputError(f"pi={given['pi']} is more than the {steps} steps of training. Lower it.")
+            raise InputError(
+                f"pi={given['pi']} is more than the {steps} steps of training. Lower it."
+            )
         defaults = recipes.PAPER_FITNESS if is_paper else {"pi": max(1, min(500, steps // 4))}
         options: dict[str, Any] = {**defaults, "probe": self.syllabus is None, **given}
         if not (possible := steps // options["pi"]):
@@ -144,7 +164,9 @@ def _curriculum(arm: Arm, scores: ScoreSources) -> Any:
 
 
 def _sample(split: Any, seed: int) -> Split:
-    return split.take(np.sort(np.random.default_rng(seed).permutation(len(split))[:_WATCHED_EXAMPLES]))
+    return split.take(
+        np.sort(np.random.default_rng(seed).permutation(len(split))[:_WATCHED_EXAMPLES])
+    )
 
 
 def _then(first: Callable[..., Any] | None, second: Callable[..., Any]) -> Callable[..., Any]:

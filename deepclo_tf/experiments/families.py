@@ -22,7 +22,10 @@ class Part(NamedTuple):
     @property
     def trains_teacher(self) -> bool:
         default = "learnable" if self.family == "select" else ""
-        return (self.variant or default) in ("teacher", "learnable") and "teacher" not in self.options
+        return (self.variant or default) in (
+            "teacher",
+            "learnable",
+        ) and "teacher" not in self.options
 
     @property
     def files(self) -> list[str]:
@@ -39,7 +42,11 @@ class Family:
 
 
 def boolean(text: str) -> bool:
-    return one_of("truth value", text, ["true", "false", "yes", "no", "1", "0"]) in ("true", "yes", "1")
+    return one_of("truth value", text, ["true", "false", "yes", "no", "1", "0"]) in (
+        "true",
+        "yes",
+        "1",
+    )
 
 
 def listed(read: Callable[[str], Any], separators: str = "/+|") -> Callable[[str], list[Any]]:
@@ -68,7 +75,9 @@ def _pacing(variant: str, options: dict[str, Any], scores: ScoreSources) -> Any:
 
 def _select(variant: str, options: dict[str, Any], scores: ScoreSources) -> Any:
     rule = variant or "learnable"
-    return clo.Selection(rule, teacher=_teacher(options, scores, is_used=rule == "learnable"), **options)
+    return clo.Selection(
+        rule, teacher=_teacher(options, scores, is_used=rule == "learnable"), **options
+    )
 
 
 def _resolution(variant: str, options: dict[str, Any], scores: ScoreSources) -> Any:

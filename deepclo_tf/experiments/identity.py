@@ -3,13 +3,14 @@
 import dataclasses
 import hashlib
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record
-from deepclo_tf.experiments.settings import NOT_IDENTIFYING, Settings
+from deepclo_tf.experiments.settings import NOT_IDENTIFYING, DataSettings
 
 _CONTENTS = {
     "data_fingerprint": "the data's images or labels",
@@ -18,7 +19,7 @@ _CONTENTS = {
 }
 
 
-def described(settings: Settings, kind: type) -> Record:
+def described(settings: DataSettings, kind: type) -> Record:
     """Return the settings of that kind as JSON values."""
     values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(kind)}
     return records.plain({name: _described(value) for name, value in values.items()})
@@ -29,6 +30,13 @@ def file_digest(path: Any) -> str | None:
         return None
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def default_folder(command: str, settings: DataSettings, kind: type) -> Path:
+    """Return a folder that the same command finds again, and that other settings do not."""
+    record = described(settings, kind)
+    name = re.sub(r"\W+", "-", Path(record["data"]).stem).strip("-")[:30]
+    return Path("runs", f"{command}-{name}-{hashlib.sha256(repr(record).encode()).hexdigest()[:6]}")
 
 
 def check_same(folder: Path, stored: Record, wanted: Record) -> None:
@@ -55,7 +63,9 @@ def check_unused(folder: Path, own_file: str) -> None:
     taken += ["summary.csv", "report.html", "scores.npz", "checkpoint.npz"]
     found = [name for name in taken if (folder / name).exists()]
     if found and own_file not in found:
-        raise InputError(f"{folder} already holds {found[0]} from something else. Choose another folder.")
+        raise InputError(
+            f"{folder} already holds {found[0]} from something else. Choose another folder."
+        )
 
 
 def _described(value: Any) -> Any:

@@ -35,11 +35,16 @@ def names(options: type) -> list[str]:
 
 
 def whole(least: int = 1, most: float = float("inf")) -> Kind:
-    return Kind(lambda name, value: whole_number(name, value, least=least, most=most), {"type": int, "metavar": "N"})
+    return Kind(
+        lambda name, value: whole_number(name, value, least=least, most=most),
+        {"type": int, "metavar": "N"},
+    )
 
 
 def number(interval: str) -> Kind:
-    return Kind(lambda name, value: number_in(name, value, interval), {"type": float, "metavar": "X"})
+    return Kind(
+        lambda name, value: number_in(name, value, interval), {"type": float, "metavar": "X"}
+    )
 
 
 def choice(*choices: str) -> Kind:
@@ -59,7 +64,9 @@ def text(metavar: str, *, or_else: Callable[[Any], bool] = lambda value: False) 
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if not (or_else(value) or (isinstance(value, str) and value.strip())):
-            raise InputError(f"{name} must be text, in quotes in a config file; received {value!r:.60}.")
+            raise InputError(
+                f"{name} must be text, in quotes in a config file; received {value!r:.60}."
+            )
         return value
 
     return Kind(check, {"metavar": metavar})

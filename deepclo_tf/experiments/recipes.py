@@ -13,7 +13,12 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 Schedule = Callable[[int, int], float]
 
 _RECIPES: dict[str, dict[str, Any]] = {
-    "default": {"batch_size": 128, "optimizer": "sgd", "schedule": "triangular", "weight_decay": 5e-4},
+    "default": {
+        "batch_size": 128,
+        "optimizer": "sgd",
+        "schedule": "triangular",
+        "weight_decay": 5e-4,
+    },
     "paper": {"batch_size": 8, "optimizer": "sgd", "schedule": "exponential", "weight_decay": 4e-5}
     | {"learning_rate": 0.01},
     "original": {"batch_size": 32, "optimizer": "adam", "schedule": "plateau", "weight_decay": 0.0}
@@ -47,8 +52,8 @@ def epoch_steps(settings: Settings, data: Data) -> int:
     return math.ceil(len(data.train) / settings.batch_size)
 
 
-def schedule(settings: Settings, epoch: int, accuracies: Callable[[], Sequence[float]]) -> Schedule:
-    """Return `rate(step, steps)`. `accuracies()` gives the validation accuracy of each epoch so far."""
+def schedule(settings: Settings, epoch: int, accuracies: Sequence[float]) -> Schedule:
+    """Return `rate(step, steps)`. The run adds each epoch's validation accuracy to `accuracies`."""
 
     def triangular(step: int, steps: int) -> float:
         progress = (step + 0.5) / steps
@@ -57,7 +62,7 @@ def schedule(settings: Settings, epoch: int, accuracies: Callable[[], Sequence[f
     shape: Schedule = {
         "triangular": triangular,
         "exponential": lambda step, steps: 0.94 ** (step // (2 * epoch)),
-        "plateau": lambda step, steps: 0.5 ** _plateaus(accuracies()),
+        "plateau": lambda step, steps: 0.5 ** _plateaus(accuracies),
         "constant": lambda step, steps: 1.0,
     }[settings.schedule]
     return lambda step, steps: settings.learning_rate * shape(step, steps)

@@ -109,7 +109,9 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock").acquire(timeout=-1 if wait else 0)
     except filelock.Timeout:
-        raise BusyError(f"Another process is writing {folder}. Wait, or choose another folder.") from None
+        raise BusyError(
+            f"Another process is writing {folder}. Wait, or choose another folder."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
     with lock:

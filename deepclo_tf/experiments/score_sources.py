@@ -30,7 +30,9 @@ class ScoreSources:
             return self._from_file(Path(name))
         return "random" if source_name(name) == "entropy" and self.cache is None else name
 
-    def teacher(self, teacher: str | None = None, teacher_steps: int | None = None, folds: int = 1) -> Any:
+    def teacher(
+        self, teacher: str | None = None, teacher_steps: int | None = None, folds: int = 1
+    ) -> Any:
         if teacher is None:
             cache = None if self.teachers else self.cache
             self.teachers += 1
@@ -63,7 +65,12 @@ class ScoreSources:
 def write_suspects(path: Path, scores: Scores, data: Data) -> None:
     train = data.train
     rows = (
-        (train.ids[i], train.files[train.ids[i]] if train.files else "", data.class_names[train.labels[i]], scores.values[i])
+        (
+            train.ids[i],
+            train.files[train.ids[i]] if train.files else "",
+            data.class_names[train.labels[i]],
+            scores.values[i],
+        )
         for i in scores.suspects()
     )
     files.write_csv(path, ("id", "file", "label", "score"), rows)

@@ -3,15 +3,16 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf import models
+from deepclo_tf import files, models
 from deepclo_tf.datasets import Split
-from deepclo_tf.experiments import identity
+from deepclo_tf.experiments import identity, optimizers
 from deepclo_tf.experiments.settings import Settings
 from deepclo_tf.models.inspection import leaf_layers
 from deepclo_tf.models.original_head import build_with_original_head
@@ -33,7 +34,9 @@ def fresh_session(precision: str = "float32") -> Iterator[None]:
         keras.mixed_precision.set_global_policy(before)
 
 
-def build_model(settings: Settings, shape: Sequence[int], classes: int, *, seed: int, variable_size: bool) -> keras.Model:
+def build_model(
+    settings: Settings, shape: Sequence[int], classes: int, *, seed: int, variable_size: bool
+) -> keras.Model:
     """Return the model, uncompiled. Its first weights depend on the seed alone."""
     keras.utils.set_random_seed(seed)
     weights = None if settings.weights.lower() in ("random", "none") else settings.weights
@@ -46,20 +49,26 @@ def build_model(settings: Settings, shape: Sequence[int], classes: int, *, seed:
 
 
 def compile_model(model: keras.Model, settings: Settings) -> None:
-    options = {"momentum": 0.9, "nesterov": settings.recipe == "default"}
-    optimizer = versions.optimizer(settings.optimizer, settings.learning_rate, sgd_options=options)
+    nesterov = settings.recipe == "default"
+    optimizer = optimizers.get(settings.optimizer, settings.learning_rate, nesterov=nesterov)
     if settings.weight_decay:
         kernels = [weight for weight in model.trainable_weights if len(weight.shape) > 1]
         versions.penalise(model, kernels, keras.regularizers.L2(settings.weight_decay / 2))
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    # XLA makes a convolutional step slower on a CPU, and Keras turns it on by itself for a GPU.
-    model.compile(optimizer, loss)
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 
 
-def model_fingerprint(model: keras.Model, settings: Settings) -> str | None:
+def save_model(model: keras.Model, path: Path) -> None:
+    """Save the model ready for `evaluate`, without the optimizer that trained it."""
+    model.compile("sgd", model.loss, metrics=["accuracy"])
+    with files.replacing(path) as scratch:
+        model.save(scratch)
+
+
+def model_fingerprint(settings: Settings, shape: Sequence[int], classes: int) -> str | None:
     """Return a hash of what a user's model is made of. A zoo model is known by its name."""
     made_of: list[Any] = [identity.file_digest(name) for name in (settings.model, settings.weights)]
     if str(settings.model).lower() not in models.names():
+        model = build_model(settings, shape, classes, seed=0, variable_size=False)
         made_of += [tuple(weight.shape) for weight in model.weights]
         for layer in leaf_layers(model):
             if not isinstance(layer, keras.layers.InputLayer):
@@ -76,7 +85,9 @@ def preprocessing(settings: Settings, side: int | None = None) -> Preprocess:
         if side is not None:
             images = tf.cast(tf.round(tf.image.resize(images, (side, side))), tf.uint8)
         if settings.patch_size:
-            images = order_patches(images, settings.patch_measure, size=settings.patch_size, order=settings.patch_order)
+            images = order_patches(
+                images, settings.patch_measure, size=settings.patch_size, order=settings.patch_order
+            )
         return images
 
     return preprocess
@@ -92,3 +103,6 @@ class Predictor:
         size = int(np.clip(2**20 // np.prod(split.images.shape[1:]), 4, 512))
         batches = np.array_split(np.arange(len(split)), -(-len(split) // size))
         return np.concatenate([self._forward(split.images[rows]) for rows in batches])
+
+    def probabilities(self, split: Split) -> np.ndarray:
+        return np.exp(predictions.log_probabilities(self(split), True, None)).astype(np.float32)

@@ -1,6 +1,6 @@
 """The other callbacks of the same `fit`."""
 
-import traceback
+import inspect
 from typing import TypeVar
 
 import keras
@@ -14,7 +14,8 @@ def fellows(kind: type[Kind]) -> list[Kind]:
     Keras gives a callback no handle on its list, so the list is found among the hook's callers.
     That spares users from wiring callbacks to one another, and from any rule about their order.
     """
-    for frame, _ in traceback.walk_stack(None):
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
         caller = frame.f_locals.get("self")
         if isinstance(caller, keras.callbacks.CallbackList):
             return [callback for callback in caller.callbacks if isinstance(callback, kind)]

@@ -1,5 +1,6 @@
 """The mean training loss of any run of steps, across epochs."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,22 +15,22 @@ class LossMeter:
     `logs["loss"]` will not do: it is a float32 running mean over the epoch.
     """
 
-    def __init__(self, model: keras.Model, total: float = 0.0, count: float = 0.0) -> None:
+    def __init__(self, model: keras.Model) -> None:
         self._model = model
-        self.total, self.count = total, count
+        self.total = self.count = 0.0
         self._mark = (0.0, 0.0)
 
     def tracker_was_reset(self) -> None:
         self._mark = (0.0, 0.0)
 
     def read(self) -> None:
-        """Take in the steps since the last reading. Call it before Keras resets the tracker."""
-        tracker = self._tracker()
-        total, count = float(tracker.total.numpy()), float(tracker.count.numpy())
-        if count < self._mark[1]:
+        """Take in the step that has just ended."""
+        total, count = self._reading()
+        if count <= self._mark[1]:
             raise InputError(
-                "The model's loss tracker was reset during an epoch, so the training loss is lost. "
-                "In a batch callback, call the model directly instead of model.evaluate()."
+                "The model's loss tracker missed a step, so the training loss is lost. In a batch "
+                "callback, call the model directly instead of model.evaluate(). In a custom "
+                "train_step, update the metric named 'loss'."
             )
         self.total += total - self._mark[0]
         self.count += count - self._mark[1]
@@ -37,7 +38,6 @@ class LossMeter:
 
     def take_mean(self) -> float:
         """Return the mean since the last one was taken."""
-        self.read()
         mean = self.total / self.count if self.count else math.nan
         self.total = self.count = 0.0
         return mean
@@ -45,9 +45,18 @@ class LossMeter:
     def clear_if_spoilt(self) -> None:
         """Reset a tracker that is not finite: it would stay so for the rest of the epoch."""
         if not math.isfinite(self._mark[0]):
-            self._tracker().reset_state()
+            self._tracker.reset_state()
             self.tracker_was_reset()
 
+    def follow_a_reset(self) -> None:
+        """Notice that another meter has cleared a spoilt tracker."""
+        if not math.isfinite(self._mark[0]):
+            self._mark = self._reading()
+
+    def _reading(self) -> tuple[float, float]:
+        return float(self._tracker.total.numpy()), float(self._tracker.count.numpy())
+
+    @functools.cached_property
     def _tracker(self) -> Any:
         for metric in self._model.metrics:
             if metric.name == "loss" and hasattr(metric, "total") and metric.count.numpy() > 0:

@@ -14,11 +14,13 @@ from deepclo_tf.errors import InputError
 EXCLUDED = -1e4
 
 
-def forward_pass(model: keras.Model) -> Callable[[Any], tf.Tensor]:
+def forward_pass(
+    model: keras.Model, preprocess: Callable[[Any], Any] = lambda inputs: inputs
+) -> Callable[[Any], tf.Tensor]:
     """Return inference as a graph. Inside `fit`, `predict` and `evaluate` would disturb it."""
 
     def forward(inputs: Any) -> tf.Tensor:
-        return tf.cast(single_output(model(inputs, training=False)), tf.float32)
+        return tf.cast(single_output(model(preprocess(inputs), training=False)), tf.float32)
 
     return tf.function(forward, reduce_retracing=True, autograph=False)
 

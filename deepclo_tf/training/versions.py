@@ -1,10 +1,16 @@
 """Every difference between Keras 3 and Keras 2 (TensorFlow 2.15, the last with Addons)."""
 
+import importlib.util
+import inspect
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+
+from deepclo_tf.errors import InputError
 
 IS_KERAS_3 = not keras.__version__.startswith("2.")
 
@@ -36,3 +42,30 @@ def set_learning_rate(optimizer: Any, rate: float) -> None:
 
 def steps_per_execution(model: keras.Model) -> int:
     return int(model.steps_per_execution if IS_KERAS_3 else model._steps_per_execution.numpy())
+
+
+def penalise(model: keras.Model, kernels: Sequence[Any], regularizer: Any) -> None:
+    """Add a penalty on these weights to the loss. It is not saved with the model."""
+    if IS_KERAS_3:
+        for kernel in kernels:
+            kernel.regularizer = kernel.regularizer or regularizer
+    elif kernels and not model.losses:
+        model.add_loss(lambda: tf.add_n([regularizer(kernel) for kernel in kernels]))
+
+
+def addons_optimizers() -> dict[str, type]:
+    """Return TensorFlow Addons' optimizers by name."""
+    if IS_KERAS_3 or not importlib.util.find_spec("tensorflow_addons"):
+        raise InputError(
+            "Addons optimizers need TensorFlow Addons, which ended with TensorFlow 2.15 and cannot "
+            f"be imported on Keras 3; this is Keras {keras.__version__}. Install deepclo_tf with "
+            "its 'addons' extra in a Python 3.11 environment of its own, or use a Keras optimizer."
+        )
+    with warnings.catch_warnings(action="ignore"):
+        import tensorflow_addons as tfa
+    return classes_in(tfa.optimizers, tf.keras.optimizers.legacy.Optimizer)
+
+
+def classes_in(module: Any, base: type) -> dict[str, type]:
+    members = inspect.getmembers(module, inspect.isclass)
+    return {name: kind for name, kind in members if issubclass(kind, base) and kind is not base}

@@ -1,0 +1,118 @@
+"""Each command returns its text. It imports what it needs, so that `--help` is quick."""
+
+import json
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from deepclo_tf.cli import console
+from deepclo_tf.experiments import arms, identity, options, records, settings
+from deepclo_tf.experiments.families import FAMILIES
+
+Given = dict[str, Any]
+
+
+def compare(given: Given) -> str:
+    """Say whether curricula beat shuffling on your data."""
+    given, out = _with_config(given, settings.ComparisonSettings)
+    for arm in options.checked(settings.ComparisonSettings, given).curricula:
+        arms.parse(arm)
+    console.start_tensorflow()
+    from deepclo_tf.experiments import comparison
+
+    return str(comparison.compare(out=out, **given))
+
+
+def train(given: Given) -> str:
+    """Train one model with one curriculum."""
+    given, out = _with_config(given, settings.RunSettings)
+    checked = options.checked(settings.RunSettings, given)
+    arms.parse(checked.curriculum)
+    console.start_tensorflow()
+    from deepclo_tf.cli import run_text
+    from deepclo_tf.experiments import run
+
+    out = out or identity.default_folder("train", checked, settings.RunSettings)
+    return run_text.describe(run.train(checked, out), out)
+
+
+def evaluate(given: Given) -> str:
+    """Score a saved run, on its test set or on other data."""
+    folder, as_json = given.pop("folder"), given.pop("json")
+    checked = options.checked(settings.EvaluationSettings, given)
+    if checked.data is not None:
+        console.start_tensorflow()
+    from deepclo_tf.experiments import evaluation, metrics
+
+    scores, names = evaluation.evaluate(folder, checked)
+    if as_json:
+        return json.dumps({"class_names": names, **scores}, indent=2)
+    return metrics.describe(scores, names)
+
+
+def report(given: Given) -> str:
+    """Rebuild the report of a comparison or a run from its folder."""
+    from deepclo_tf.experiments.report import write_report
+    from deepclo_tf.experiments.summary import summarise
+
+    folder = given["folder"]
+    if (folder / "config.json").exists():
+        return f"Report: {write_report(folder)}"
+    records.ComparisonFolder(folder).plan()
+    with records.locked(folder, wait=True):
+        write_report(folder)
+    return str(summarise(folder))
+
+
+def profile(given: Given) -> str:
+    """Plot how each measure is spread over your images and classes."""
+    out = given.pop("out")
+    checked = options.checked(settings.ProfileSettings, given)
+    console.start_tensorflow()
+    from deepclo_tf.experiments import study
+    from deepclo_tf.experiments.profile import profile
+
+    out = Path(out) if out else identity.default_folder("profile", checked, type(checked))
+    return str(
+        profile(
+            study.load(checked),
+            out,
+            measures=checked.measures,
+            bins=checked.bins,
+            seed=checked.seed,
+        )
+    )
+
+
+def list_names(given: Given) -> str:
+    """List the curricula, measures and models."""
+    console.start_tensorflow()
+    from deepclo_tf import measures, models
+
+    lines = ["Curricula, written family[:variant][,option=value...] and joined by +"]
+    for name, family in FAMILIES.items():
+        lines.append(f"  {name}" + (f": {family.variants}" if family.variants else ""))
+        if family.options:
+            lines.append(_wrapped(family.options, "    options: "))
+    lines.append(_wrapped(arms.COMMON_OPTIONS, "  options of any arm: "))
+    lines += ["", "Measures", _wrapped(measures.names(), "  ")]
+    lines += ["", "Models", _wrapped([*models.names(), "FILE.keras", "module:function"], "  ")]
+    return "\n".join(lines)
+
+
+def _wrapped(names: Any, lead: str) -> str:
+    indent = " " * len(lead)
+    return textwrap.fill(", ".join(names), 88, initial_indent=lead, subsequent_indent=indent)
+
+
+def _with_config(flags: Given, kind: type) -> tuple[Given, Path | None]:
+    given = {name: value for name, value in flags.items() if value is not None}
+    if path := given.pop("config", None):
+        from deepclo_tf.experiments import config_files
+
+        from_file = config_files.read(path, kind)
+        if given.keys() & {"steps", "epochs"}:
+            from_file = {k: v for k, v in from_file.items() if k not in ("steps", "epochs")}
+        given = from_file | given
+    out = given.pop("out", None)
+    return given, Path(out).expanduser() if out else None

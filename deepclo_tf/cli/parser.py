@@ -1,0 +1,64 @@
+"""The commands' flags, one for each setting."""
+
+import argparse
+import dataclasses
+import importlib.metadata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from deepclo_tf.cli import commands
+from deepclo_tf.experiments import settings
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="deepclo",
+        description="Curriculum learning for Keras, and a fair test of whether it helps.",
+        epilog="Start with: deepclo compare --data digits",
+    )
+    version = importlib.metadata.version("deepclo_tf")
+    parser.add_argument("--version", action="version", version=f"deepclo {version}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, command: Callable[..., str], kind: type | None = None) -> Any:
+        # An abbreviation that works today would break when a flag is added.
+        sub = subparsers.add_parser(
+            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        sub.set_defaults(command=command)
+        if kind:
+            _add_settings(sub, kind)
+        return sub
+
+    for sub in (
+        add("compare", commands.compare, settings.ComparisonSettings),
+        add("train", commands.train, settings.RunSettings),
+    ):
+        sub.add_argument(
+            "--config",
+            type=Path,
+            metavar="FILE",
+            help="settings in TOML, or the original's .ini; flags override them",
+        )
+        sub.add_argument("--out", metavar="DIR", help="where to write (default: under runs/)")
+    evaluate = add("evaluate", commands.evaluate, settings.EvaluationSettings)
+    evaluate.add_argument("folder", type=Path, metavar="DIR", help="a run's folder")
+    evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    report = add("report", commands.report)
+    report.add_argument("folder", type=Path, metavar="DIR", help="a comparison's or run's folder")
+    profile = add("profile", commands.profile, settings.ProfileSettings)
+    profile.add_argument("--out", metavar="DIR", help="where to write (default: under runs/)")
+    add("list", commands.list_names)
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser, kind: type) -> None:
+    for field in dataclasses.fields(kind):
+        text = field.metadata["help"]
+        if field.default not in (None, ()) and not isinstance(field.default, bool):
+            text += f" (default: {field.default})"
+        flag = "--" + field.name.replace("_", "-")
+        parser.add_argument(
+            flag, default=argparse.SUPPRESS, help=text, **field.metadata["kind"].flag
+        )

@@ -1,0 +1,26 @@
+"""A run's result, in a few lines."""
+
+from pathlib import Path
+
+from deepclo_tf.experiments.records import Record
+
+
+def describe(result: Record, folder: Path) -> str:
+    lines = [
+        f"step {each['step']:,}: {each['measure']} has ω = "
+        f"{'no finite value' if each['omega'] is None else format(each['omega'], '.3f')}, {each['signal']}"
+        for each in result["decisions"]
+    ]
+    run = f"{result['curriculum']}, seed {result['seed']}"
+    if result["status"] == "diverged":
+        lines.append(f"{run}: diverged after {result['steps']:,} steps. Lower --learning-rate.")
+    else:
+        lines.append(
+            f"{run}: test accuracy {result['test']['accuracy']:.2%}, validation accuracy "
+            f"{result['validation']['accuracy']:.2%}, after {result['steps']:,} steps."
+        )
+    lines.append(
+        f"All-in cost: {result['total_steps']:,} steps, {result['examples_forwarded']:,} examples "
+        f"forwarded, {result['seconds']:.1f} s."
+    )
+    return "\n".join([*lines, f"Run folder: {folder}"])
