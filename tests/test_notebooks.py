@@ -1,0 +1,110 @@
+import importlib.metadata
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import nbclient
+import nbformat
+import pytest
+
+NOTEBOOKS = {path.stem: path for path in Path(__file__).parents[1].glob("notebooks/*.ipynb")}
+# What each must print, and how many figures it must draw.
+EXPECTED = {
+    "1_quick_start": ("step 40: mi, ω = ", 1),
+    "2_measures_and_syllabi": ("does not change the gradient", 8),
+    "3_local_to_global": ("Stage 3 adds", 1),
+    "4_compare_on_your_data": ("pacing:entropy", 1),
+}
+OFFLINE = """
+import sys
+
+def refuse_downloads(event, arguments):
+    if event in ("socket.getaddrinfo", "urllib.Request", "http.client.connect"):
+        raise SystemExit(f"The notebook asked for the network: {arguments}")
+
+sys.addaudithook(refuse_downloads)
+"""
+
+
+def load(name):
+    return nbformat.read(NOTEBOOKS[name], as_version=4)
+
+
+def install_cell(name):
+    [cell] = [cell for cell in load(name).cells if "install" in cell.metadata.get("tags", ())]
+    return cell.source
+
+
+def execute(notebook, folder):
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(OFFLINE))
+    nbclient.execute(notebook, cwd=folder, timeout=900)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    printed = "".join(output.get("text", "") for output in outputs)
+    return printed, sum("image/png" in output.get("data", ()) for output in outputs)
+
+
+@pytest.mark.parametrize("name", sorted(NOTEBOOKS))
+def test_is_stored_without_outputs_and_installs_like_the_others(name):
+    notebook = load(name)
+    nbformat.validate(notebook)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    assert install_cell(name) == install_cell("1_quick_start")
+    assert NOTEBOOKS.keys() == EXPECTED.keys()
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Run the install cell among these packages, and return what it asks pip for."""
+
+    def run(source, packages):
+        found = [SimpleNamespace(name=name, version=number) for name, number in packages.items()]
+        pip = mock.Mock(return_value=SimpleNamespace(returncode=0))
+        monkeypatch.setattr(importlib.metadata, "distributions", lambda: found)
+        monkeypatch.setattr(subprocess, "run", pip)
+        exec(install_cell("1_quick_start").replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
+        return [call.args[0][5:] for call in pip.call_args_list]
+
+    return run
+
+
+def test_installing_keeps_the_tensorflow_that_is_there(install):
+    asked = install("my copy.whl", {"tensorflow": "2.19.0", "keras": "3.10.0", "tqdm": "4.67"})
+    assert asked == [["my copy.whl", "tensorflow==2.19.0", "keras==3.10.0"]]
+
+
+def test_installing_twice_does_nothing(install):
+    assert install("my copy.whl", {"deepclo-tf": "0.1.0"}) == []
+
+
+def test_installing_needs_a_source(install):
+    with pytest.raises(ValueError, match="Set SOURCE"):
+        install("", {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list(EXPECTED)[:-1])
+def test_runs_offline(name, tmp_path):
+    printed, figures = execute(load(name), tmp_path)
+    assert EXPECTED[name][0] in printed
+    assert figures == EXPECTED[name][1]
+
+
+@pytest.mark.slow
+def test_the_comparison_goes_on_in_a_new_session(tmp_path):
+    name = "4_compare_on_your_data"
+
+    def session(seeds):
+        notebook = load(name)
+        for cell in notebook.cells:
+            cell.source = cell.source.replace("SEEDS = 5", f"SEEDS = {seeds}")
+            cell.source = cell.source.replace("STEPS = 100", "STEPS = 20")
+        printed, figures = execute(notebook, tmp_path)
+        assert EXPECTED[name][0] in printed
+        assert figures == EXPECTED[name][1]
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
+
+    first, second = session(seeds=1), session(seeds=2)
+    assert (len(first), len(second)) == (3, 6)
+    assert first.items() <= second.items()
+    assert (tmp_path / "deepclo/first_comparison/report.html").exists()
