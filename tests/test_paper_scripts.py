@@ -1,0 +1,140 @@
+import csv
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from deepclo_tf import datasets, measures, models
+
+SCRIPTS = Path(__file__).parents[1] / "scripts/papers"
+EXPERIMENTS = sorted(path.stem for path in SCRIPTS.glob("*_[0-9].py"))
+BRIEF = ("--steps", "10", "--seeds", "1")
+
+
+@pytest.fixture(autouse=True)
+def _as_a_script(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Run a script's reduced protocol on digits, and return the folder that it wrote."""
+    train = datasets.load("digits").train
+    rows = np.flatnonzero(np.isin(train.labels, (3, 5)))
+    names = np.where(train.labels[rows] == 3, "cat", "dog")
+    np.savez("pets.npz", x_train=train.images[rows], y_train=names)
+
+    def run_script(name, data, *flags):
+        monkeypatch.setattr(sys, "argv", [name, "--data", data, *flags])
+        runpy.run_path(str(SCRIPTS / f"{name}.py"), run_name="__main__")
+        return tmp_path / "runs/papers" / name / "reduced"
+
+    return run_script
+
+
+def read(path):
+    if path.suffix == ".json":
+        return json.loads(path.read_bytes())
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def trained(comparison):
+    assert (comparison / "report.html").exists()
+    results = map(read, comparison.glob("runs/*/*/result.json"))
+    return {(each["curriculum"].partition(",")[0], each["steps"]) for each in results}
+
+
+def is_drawn(path):
+    with Image.open(path) as picture:
+        return np.ptp(np.asarray(picture.convert("RGB")), axis=2).any()
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_full_protocol_names_what_exists(name):
+    full = runpy.run_path(str(SCRIPTS / f"{name}.py"))["FULL"]
+    assert {model.removesuffix("+fixres") for model in full.models or ()} <= set(models.names())
+    assert set(full.measures or ()) <= set(measures.names())
+
+
+def test_a_mistake_is_one_message(run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("figure_3", "absent.npz")
+    assert "no file or folder" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_figure_2(run):
+    models = ("--models", "small_cnn", "small_cnn+fixres")
+    out = run("figure_2", "pets.npz", *BRIEF, *models, "--measures", "entropy")
+    for folder, fixres_size in ((out, None), (out / "fixres", 32)):
+        assert trained(folder / "pets/small_cnn") == {("shuffle", 10), ("syllabus:entropy", 10)}
+        settings = read(folder / "pets/small_cnn/comparison.json")["settings"]
+        assert (settings["batch_size"], settings["fixres_size"]) == (8, fixres_size)
+
+
+@pytest.mark.slow
+def test_figure_3(run):
+    arms = {(arm, steps) for arm in ("shuffle", "syllabus:mi") for steps in (5, 10)}
+    assert trained(run("figure_3", "digits", *BRIEF) / "digits/small_cnn") == arms
+
+
+@pytest.mark.slow
+def test_figure_4(run):
+    folder = run("figure_4", "pets.npz", *BRIEF, "--measures", "kl") / "pets/small_cnn"
+    assert trained(folder) == {("shuffle", 10), ("syllabus:kl", 10)}
+    assert read(folder / "comparison.json")["metric"] == "auc"
+    assert read(folder / "runs/shuffle/seed-0/result.json")["test"]["positive_class"] == 0
+    assert any(folder.glob("figures/roc*"))
+
+
+@pytest.mark.slow
+def test_figure_5(run):
+    out = run("figure_5", "digits", *BRIEF)
+    for optimizer in ("sgd", "adam"):
+        folder = out / optimizer / "digits/small_cnn"
+        assert trained(folder) == {("shuffle", 10), ("syllabus:mi", 10)}
+        assert read(folder / "comparison.json")["settings"]["optimizer"] == optimizer
+    assert is_drawn(out / "digits-small_cnn.png")
+
+
+@pytest.mark.slow
+def test_figure_6(run):
+    [page] = (run("figure_6", "digits") / "digits").glob("*.html")
+    assert "entropy" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_table_3(run):
+    out = run("table_3", "pets.npz", *BRIEF)
+    rows = {
+        (row["source"], row["arm"], int(row["steps"])): row for row in read(out / "table_3.csv")
+    }
+    ours = {("pets", arm, steps) for arm in ("shuffle", "syllabus:mi") for steps in (8, 10)}
+    published = {("published", "shuffle", 60_000), ("published", "syllabus:mi", 48_000)}
+    assert rows.keys() == ours | published
+    test = read(out / "pets/small_cnn/runs/shuffle/seed-0/result.json")["test"]
+    assert float(rows["pets", "shuffle", 10]["auc"]) == pytest.approx(test["auc"], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_lgl_figure_1(run):
+    out = run("lgl_figure_1", "digits", "--steps", "60")
+    entropies = [float(row["entropy"]) for row in read(out / "small_cnn.csv")]
+    assert entropies[0] == pytest.approx(np.log2(10), abs=0.2)
+    assert entropies[-1] < entropies[0] - 1
+    assert is_drawn(out / "small_cnn.png")
+
+
+@pytest.mark.slow
+def test_lgl_figure_2(run):
+    out = run("lgl_figure_2", "digits", "--steps", "60")
+    starts = [row for row in read(out / "digits-small_cnn.csv") if row["starts_stage"] == "True"]
+    assert [int(row["classes"]) for row in starts] == [3, 6, 8, 10] * 2
+    lgl, untrained = np.reshape([float(row["entropy"]) for row in starts], (2, 4))
+    assert (lgl[1:] < untrained[1:]).all()
+    assert is_drawn(out / "digits-small_cnn.png")
