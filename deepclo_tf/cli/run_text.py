@@ -6,11 +6,7 @@ from deepclo_tf.experiments.records import Record
 
 
 def describe(result: Record, folder: Path) -> str:
-    lines = [
-        f"step {each['step']:,}: {each['measure']} has ω = "
-        f"{'no finite value' if each['omega'] is None else format(each['omega'], '.3f')}, {each['signal']}"
-        for each in result["decisions"]
-    ]
+    lines = [_decision(each) for each in result["decisions"]]
     run = f"{result['curriculum']}, seed {result['seed']}"
     if result["status"] == "diverged":
         lines.append(f"{run}: diverged after {result['steps']:,} steps. Lower --learning-rate.")
@@ -24,3 +20,8 @@ def describe(result: Record, folder: Path) -> str:
         f"forwarded, {result['seconds']:.1f} s."
     )
     return "\n".join([*lines, f"Run folder: {folder}"])
+
+
+def _decision(decision: Record) -> str:
+    omega = "no finite ω" if decision["omega"] is None else f"ω = {decision['omega']:.3f}"
+    return f"Step {decision['step']:,}: {decision['measure']} has {omega}, so {decision['signal']}."

@@ -14,10 +14,10 @@ from deepclo_tf.curricula.curriculum import Curriculum, Lesson, Setting, State
 from deepclo_tf.curricula.examples import Examples
 from deepclo_tf.curricula.learner import Learner, LossRecord
 from deepclo_tf.curricula.planner import Planner
+from deepclo_tf.curricula.score_book import ScoreBook
 from deepclo_tf.curricula.scores import Scores
 from deepclo_tf.curricula.shuffle import Shuffle, completed
 from deepclo_tf.curricula.stages import Stages
-from deepclo_tf.curricula.teacher import Teacher, teacher_scores
 from deepclo_tf.curricula.train_step import TappedStep
 from deepclo_tf.errors import InputError, whole_number
 from deepclo_tf.training import versions
@@ -76,7 +76,7 @@ class Course(keras.callbacks.Callback):
         self.costs = {purpose: Cost() for purpose in PURPOSES}
         self._augment, self._learning_rate = augment, learning_rate
         self._optimizer = model.optimizer
-        self._scores: dict[Any, Scores] = {}
+        self._scores = ScoreBook(self.costs, self._train_teacher)
         batch_size = whole_number("batch_size", batch_size, most=len(examples))
         self._setting = Setting(
             examples,
@@ -85,7 +85,7 @@ class Course(keras.callbacks.Callback):
             whole_number("seed", seed, least=0),
             Learner(model, examples, self.costs["scoring"], chunk=max(4 * batch_size, 64)),
             LossRecord(len(examples)),
-            self._score,
+            lambda source: self._scores.look_up(source, self._setting),
         )
         curricula = [completed(each) for each in (curriculum or Shuffle(), *backups, Shuffle())]
         self._needs = frozenset().union(*(each._needs for each in curricula))
@@ -102,7 +102,6 @@ class Course(keras.callbacks.Callback):
         self.steps = self._stages.steps
         self._was_served = np.zeros(len(examples), bool)
         self._active: np.ndarray | None = None
-        self._bookmark: State | None = None
         self._is_in_fit = False
 
     def dataset(self) -> tf.data.Dataset:
@@ -148,13 +147,11 @@ class Course(keras.callbacks.Callback):
 
     def set_state(self, state: State) -> None:
         """Go on from the state of a course that was made with the same arguments."""
-        if (state.get("format_version"), state.get("identity")) != (
-            STATE_VERSION,
-            self._identity(),
-        ):
+        identity = state.get("identity")
+        if state.get("format_version") != STATE_VERSION or identity != self._identity():
             raise InputError(
-                f"This state is of another course or a newer release: it has {state.get('identity')}, "
-                f"and this course has {self._identity()}."
+                f"This state is of another course or a newer release: it has {identity}, and this "
+                f"course has {self._identity()}."
             )
         self._planner.set_state(state["planner"])
         if state["losses"] is not None:
@@ -162,7 +159,6 @@ class Course(keras.callbacks.Callback):
         self._was_served = np.array(state["was_served"])
         for purpose, cost in state["costs"].items():
             vars(self.costs[purpose]).update(cost)
-        self._bookmark = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         learner = self._setting.learner
@@ -170,12 +166,12 @@ class Course(keras.callbacks.Callback):
             raise InputError(
                 "This course was made for another model or optimizer. Make it after compile."
             )
-        self._forget_preview()
+        self._planner.forget_preview()
         self._planner.serve_again()
         self._is_in_fit = True
         self._stages.begin_fit()
         self._tapped = None
-        if self._needs & _IN_THE_LOOP or any(isinstance(key, Teacher) for key in self._scores):
+        if self._needs & _IN_THE_LOOP or self._scores.has_trained_teacher:
             self._tapped = TappedStep(
                 learner, masks="mask" in self._needs, taps="losses" in self._needs
             )
@@ -188,7 +184,7 @@ class Course(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         # Lent for one call, so that a fit which is interrupted leaves nothing behind on the model.
-        vars(self.model)["train_function"] = self._take_step
+        self.model.__dict__["train_function"] = self._take_step
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.params.get("steps") is None and self.step >= self.steps:
@@ -199,7 +195,7 @@ class Course(keras.callbacks.Callback):
         self._stages.end_fit(self.step)
 
     def _take_step(self, iterator: Any) -> Any:
-        vars(self.model)["train_function"] = self._plain_function
+        self.model.__dict__["train_function"] = self._plain_function
         lesson = self._next_lesson()
         with self.costs["training"].timed():
             clock = self._stages.begin_step(self.step)
@@ -233,45 +229,16 @@ class Course(keras.callbacks.Callback):
             if position == 0:
                 self._planner.serve_again()
             return self._planner.serve()
-        # Outside fit this is a preview: the next iterator or fit starts where this one did.
-        if position == 0:
-            self._forget_preview()
-        self._bookmark = self._bookmark or self._planner.get_state()
         if position >= _PREVIEW and self._needs & _IN_THE_LOOP:
             raise InputError(
                 "This curriculum follows the model. Add the course to fit's callbacks."
             )
-        served = self._planner.serve()
-        self._planner.retire()
-        return served
-
-    def _forget_preview(self) -> None:
-        if self._bookmark is not None:
-            self._planner.set_state(self._bookmark)
-        self._bookmark = None
+        return self._planner.preview(position)
 
     def _identity(self) -> list[Any]:
         setting = self._setting
-        return [
-            *self._candidates,
-            len(setting.examples),
-            setting.steps,
-            setting.batch_size,
-            setting.seed,
-        ]
-
-    def _score(self, source: Any) -> Scores:
-        if isinstance(source, str) and source.lower() == "teacher":
-            source = Teacher()
-        key = source if isinstance(source, Teacher | str) else id(source)
-        if key not in self._scores:
-            if isinstance(source, Teacher):
-                scores = teacher_scores(source, self._setting, self._train_teacher)
-            else:
-                scores = Scores(self._setting.examples, source, seed=self._setting.seed)
-            self.costs["teacher" if scores._is_loss else "scoring"].add(scores.cost)
-            self._scores[key] = scores
-        return self._scores[key]
+        sizes = [len(setting.examples), setting.steps, setting.batch_size]
+        return [*self._candidates, *sizes, setting.seed]
 
     def _train_teacher(self, ids: np.ndarray, steps: int, seed: int) -> None:
         model, setting = self._setting.learner.model, self._setting
@@ -299,13 +266,12 @@ class Course(keras.callbacks.Callback):
         return self._planner.retired
 
     def _switch_to(self, turn: int) -> None:
-        self._forget_preview()
         self._planner.switch_to(turn)
 
     def _check_replaceable(self) -> None:
         if "mask" in self._needs:
             raise InputError(
-                "LGL cannot start or stop mid-run, so it can be neither judged, replaced nor a backup."
+                "LGL cannot start or stop mid-run, so it cannot be judged, replaced or a backup."
             )
 
     def _discard(self, steps: int) -> None:

@@ -14,7 +14,7 @@ def image_position(spec: Any, image: ImageKey) -> int:
     """Return the images' place among `tf.nest.flatten(element)`.
 
     `image` is an index, a key, a path of them, or a function from the element to one component.
-    By default the images are the element's first component, or the one in it that looks like images.
+    By default it is the element's first component, or the part of that which looks like images.
     """
     specs = tf.nest.flatten(spec)
     places = tf.nest.pack_sequence_as(spec, list(range(len(specs))))
@@ -27,8 +27,9 @@ def image_position(spec: Any, image: ImageKey) -> int:
         found = tf.nest.flatten(_follow(places, inputs, image))
     if len(found) != 1 or not isinstance(found[0], int):
         raise InputError(
-            f"Cannot tell which component holds the images (image={image!r}). Pass image= with its "
-            f"key, index or path, such as image='pixels' or image=(0, 'pixels'). Elements are {spec}."
+            f"Cannot tell which component holds the images (image={image!r}). Pass image= with "
+            "its key, index or path, such as image='pixels' or image=(0, 'pixels'). "
+            f"Elements are {spec}."
         )
     return found[0]
 
@@ -42,7 +43,7 @@ def check_batched_together(spec: Any, images: tf.TensorSpec) -> None:
             )
         if part.shape.rank == 0 or not part.shape[:1].is_compatible_with(images.shape[:1]):
             raise InputError(
-                f"Every component needs one row per image, but the images have shape {images.shape} "
+                f"Every component needs one row per image, but images have shape {images.shape} "
                 f"and another has {part.shape}. Call .batch() on the dataset before the syllabus."
             )
 

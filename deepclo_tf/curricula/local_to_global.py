@@ -52,11 +52,11 @@ class LocalToGlobal(Pool):
             raise InputError(
                 "Explicit groups settle the strategy and the stages. Give groups alone."
             )
-        self._given = groups and [
+        self._given = [
             [whole_number("A class in groups", label, least=0) for label in np.ravel(group)]
-            for group in groups
+            for group in (() if groups is None else groups)
         ]
-        self.name = f"lgl:{'groups' if groups else self._strategy}"
+        self.name = f"lgl:{'groups' if self._given else self._strategy}"
 
     def stage_steps(self, steps: int, *, classes: int) -> tuple[int, ...]:
         """Return each stage's length, given the baseline's `steps`.

@@ -22,6 +22,7 @@ class Planner:
         self._queue: collections.deque[Lesson] = collections.deque()
         self._depth = 1
         self._lock = threading.RLock()
+        self._bookmark: State | None = None
 
     def serve(self) -> tuple[int, Lesson]:
         """Return the pipeline's next lesson, with a serial number that no other has."""
@@ -35,6 +36,19 @@ class Planner:
         """Start a new iterator at the first lesson not yet trained."""
         with self._lock:
             self.served = 0
+
+    def preview(self, position: int) -> tuple[int, Lesson]:
+        """Serve a lesson outside `fit`. The next iterator or `fit` starts where this one did."""
+        if position == 0:
+            self.forget_preview()
+        self._bookmark = self._bookmark or self.get_state()
+        served = self.serve()
+        self.retire()
+        return served
+
+    def forget_preview(self) -> None:
+        if self._bookmark is not None:
+            self.set_state(self._bookmark)
 
     def upcoming(self) -> Lesson:
         """Return the next step's lesson. Call it from the training thread."""
@@ -52,6 +66,7 @@ class Planner:
             self.step += 1
 
     def switch_to(self, turn: int) -> None:
+        self.forget_preview()
         with self._lock:
             while turn != self.turn and len(self._queue) > self.served:
                 self._queue.pop()
@@ -75,6 +90,6 @@ class Planner:
         with self._lock:
             self.turn, self.step, self.retired = state["turn"], state["step"], state["retired"]
             self._queue = collections.deque(Lesson(**lesson) for lesson in state["queue"])
-            self.served, self._depth = 0, 1
+            self.served, self._depth, self._bookmark = 0, 1, None
             for curriculum, saved in zip(self.curricula, state["curricula"], strict=True):
                 curriculum._set_state(saved)

@@ -59,7 +59,7 @@ class Scores:
             np.savez(file, **self._saved())
 
     def suspects(self, count: int = 100) -> np.ndarray:
-        """Return the ids with the highest scores: by a teacher's loss, the likeliest mislabelled."""
+        """Return the ids with the highest scores: by a teacher, the likeliest mislabelled."""
         return np.argsort(-self.values, kind="stable")[: whole_number("count", count)]
 
     def export_suspects(self, path: str | os.PathLike[str], count: int = 100) -> None:
@@ -95,8 +95,8 @@ class Scores:
         measure = measures.get(source, value_range=examples.value_range)
         if measure.is_distance:
             raise InputError(
-                f"{measure.name} compares two images, so it cannot score one. Use entropy, a teacher "
-                "or your own standalone measure."
+                f"{measure.name} compares two images, so it cannot score one. Use entropy, "
+                "a teacher or your own standalone measure."
             )
         with self.cost.timed():
             return np.concatenate(

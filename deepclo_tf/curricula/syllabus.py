@@ -151,7 +151,7 @@ class Syllabus:
         """Refuse what cannot be ordered, and return the images' place in a flat element."""
         if not isinstance(batches, tf.data.Dataset):
             raise InputError(
-                f"A syllabus transforms a batched tf.data.Dataset; received {type(batches).__name__}. "
+                f"A syllabus takes a batched tf.data.Dataset; received {type(batches).__name__}. "
                 "Use batches.apply(syllabus), or deepclo_tf.order for an array."
             )
         place = elements.image_position(batches.element_spec, self._image)
@@ -169,7 +169,7 @@ class Syllabus:
             self._has_warned = True
             warnings.warn(
                 "Order within one batch does not change the gradient of a mean loss, so window=1 "
-                "(the paper) trains as shuffling does. Use window > 1 to change what shares a step.",
+                "(the paper) trains as shuffling does. A larger window changes what shares a step.",
                 stacklevel=5,
             )
         return place

@@ -33,7 +33,8 @@ def resolved(settings: AnySettings, data: Data) -> AnySettings:
     """Fill in every default, given the prepared data. Epochs become steps here and nowhere else."""
     if settings.steps and settings.epochs:
         raise InputError("steps and epochs both set the length of training. Give one of them.")
-    recipe = {"weights": "random", "augment": "flip" if data.image_shape[-1] == 3 else "none"}
+    augment = "flip" if data.image_shape[-1] == 3 else "none"
+    recipe: dict[str, Any] = {"weights": "random", "augment": augment}
     recipe |= _RECIPES[settings.recipe]
     recipe["batch_size"] = min(recipe["batch_size"], len(data.train))
     filled = {key: value for key, value in recipe.items() if getattr(settings, key) is None}

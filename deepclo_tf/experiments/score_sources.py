@@ -17,7 +17,7 @@ from deepclo_tf.errors import InputError
 
 @dataclass
 class ScoreSources:
-    """Scores for one run. With no `cache` it is a rehearsal, in which nothing costly is computed."""
+    """Scores for one run. With no `cache` it is a rehearsal, which computes nothing costly."""
 
     loaded: Data
     prepared: Data

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,18 @@ def fresh_session(precision: str = "float32") -> Iterator[None]:
     """Train under a dtype policy, and leave neither it nor the models' graphs behind."""
     before = keras.mixed_precision.global_policy()
     keras.mixed_precision.set_global_policy(precision)
+    tf.get_logger().addFilter(_is_not_about_retracing)
     try:
         yield
     finally:
+        tf.get_logger().removeFilter(_is_not_about_retracing)
         keras.backend.clear_session()
         keras.mixed_precision.set_global_policy(before)
+
+
+def _is_not_about_retracing(record: logging.LogRecord) -> bool:
+    """Each run traces its own model once, which TensorFlow takes for one function's retracing."""
+    return "tf.function retracing" not in record.getMessage()
 
 
 def build_model(

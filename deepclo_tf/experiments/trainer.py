@@ -35,8 +35,7 @@ class Trainer:
         self._checkpoint = folder / "checkpoint.npz"
         saved = checkpoints.load(self._checkpoint) if self._checkpoint.exists() else None
         course, settings = assembly.course, assembly.settings
-        reused = sum(scores.cost.seconds for scores in course._scores.values() if scores._is_reused)
-        self._origin = started - reused
+        self._origin = started - course._scores.reused_seconds
         self._variables = training_variables(assembly.model)
         self._betas = saved["betas"] if saved else assembly.measure_baseline()
         self.fitness = assembly.fitness(self._betas)

@@ -81,7 +81,8 @@ def from_function(function: Callable[..., Any]) -> Measure:
     ]
     if len(required) not in (1, 2):
         raise InputError(
-            f"A measure takes (images) or (reference, images); {name} needs {len(required)} arguments."
+            f"A measure takes (images) or (reference, images), but {name} needs "
+            f"{len(required)} arguments."
         )
     return Measure(name, len(required) == 2, function, is_built_in=False)
 

@@ -29,7 +29,7 @@ def checked_range(value_range: Any) -> ValueRange | None:
         low = high = math.nan
     if not -math.inf < low < high < math.inf:
         raise InputError(
-            f"value_range must be (low, high), finite and with low < high; received {value_range!r}."
+            f"value_range must be (low, high), finite, with low < high; received {value_range!r}."
         )
     return low, high
 

@@ -16,7 +16,7 @@ EXCLUDED = -1e4
 
 def forward_pass(
     model: keras.Model, preprocess: Callable[[Any], Any] = lambda inputs: inputs
-) -> Callable[[Any], tf.Tensor]:
+) -> tf.types.experimental.GenericFunction:
     """Return inference as a graph. Inside `fit`, `predict` and `evaluate` would disturb it."""
 
     def forward(inputs: Any) -> tf.Tensor:

@@ -157,9 +157,9 @@ def test_only_a_window_above_one_changes_a_step(window, changes):
         model.fit(batches.take(1), verbose=0)
         return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
-    assert reference.order(IMAGES[:8], "mi") != list(range(8))
+    assert reference.order(IMAGES[:8], "psnr") != list(range(8))
     gap = np.abs(
-        after_one_step(BATCHES) - after_one_step(BATCHES.apply(clo.Syllabus("mi", window=window)))
+        after_one_step(BATCHES) - after_one_step(BATCHES.apply(clo.Syllabus("psnr", window=window)))
     )
     assert gap.max() > 1e-3 if changes else gap.max() < 1e-6
 
