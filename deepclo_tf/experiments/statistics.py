@@ -4,6 +4,7 @@ Each arm gets a paired t interval from its own spread. Pooling the arms' spreads
 intervals, but it lets a steady arm vouch for an erratic one. docs/verdicts.md has the error rates.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ NO_VERDICT = "no verdict"
 
 ERROR_RATE = 0.05
 ADVISED_SEEDS = 5
+_LARGE_EFFECT, _WANTED_POWER = 3, 0.9
 _POINTS_BETWEEN_BUDGETS = 200
 
 
@@ -75,7 +77,7 @@ def paired_difference(
             often agree to the step by chance, so a smaller spread than this is not believed.
         comparisons: the arms set against the baseline. Their intervals hold together at 95%.
     """
-    differences = _differences(arm, [baseline])[0]
+    differences = _differences(arm, np.asarray(baseline)[None])[0]
     margin = _margins(differences, resolution, comparisons)
     return Difference(float(differences.mean()), float(margin))
 
@@ -106,7 +108,7 @@ def equivalent_budget(
     """
     differences, costs = _differences(arm, baselines), np.asarray(budgets, dtype=float)
     if costs.shape != differences.shape[:1] or len(costs) < 2 or not (costs > 0).all():
-        raise InputError(f"Give two or more positive budgets, one a baseline; received {budgets}.")
+        raise InputError(f"Give two or more positive budgets, one a baseline; received {costs}.")
     order = costs.argsort()
     costs, differences = costs[order], differences[order]
 
@@ -124,6 +126,24 @@ def equivalent_budget(
     )
 
 
+def advised_seeds(comparisons: int) -> int:
+    """Return the seeds, five or more, that find three standard deviations nine times in ten.
+
+    >>> advised_seeds(1), advised_seeds(12)
+    (5, 6)
+    """
+
+    def power(seeds: int) -> float:
+        shift = _LARGE_EFFECT * math.sqrt(seeds)
+        return 1 - special.nctdtr(seeds - 1, shift, _critical_t(seeds, comparisons))
+
+    return next(n for n in itertools.count(ADVISED_SEEDS) if power(n) >= _WANTED_POWER)
+
+
+def _critical_t(seeds: int, comparisons: int) -> float:
+    return special.stdtrit(seeds - 1, 1 - ERROR_RATE / 2 / whole_number("comparisons", comparisons))
+
+
 def _differences(arm: ArrayLike, baselines: ArrayLike) -> np.ndarray:
     scores, rivals = np.asarray(arm, dtype=float), np.asarray(baselines, dtype=float)
     if not (scores.ndim == 1 and scores.size and rivals.shape[1:] == scores.shape):
@@ -136,11 +156,10 @@ def _differences(arm: ArrayLike, baselines: ArrayLike) -> np.ndarray:
 def _margins(differences: np.ndarray, resolution: float, comparisons: int) -> np.ndarray:
     """Return Bonferroni half-widths for the means along the last axis."""
     seeds = differences.shape[-1]
-    tail = ERROR_RATE / 2 / whole_number("comparisons", comparisons)
     if seeds < 2:
         return np.full(differences.shape[:-1], math.inf)
     spread = np.maximum(differences.std(axis=-1, ddof=1), resolution)
-    return special.stdtrit(seeds - 1, 1 - tail) * spread / math.sqrt(seeds)
+    return _critical_t(seeds, comparisons) * spread / math.sqrt(seeds)
 
 
 def _first_zero(grid: np.ndarray, values: np.ndarray) -> float:

@@ -138,10 +138,16 @@ def _caveats(results: Results) -> Iterator[str]:
             yield f"The baseline's budget {runs.name} diverged and is left out."
     if results.any_test and results.any_test[results.metric] is None:
         yield f"The test set lacks a class that {results.metric} needs. Choose another metric."
+    advised = statistics.advised_seeds(max(1, len(results.arms) - 1))
+    advice = (
+        "Five seeds are advised."
+        if advised == ADVISED_SEEDS
+        else f"For {len(results.arms)} arms, {advised} seeds are advised."
+    )
     if seeds == 1:
-        yield "One seed gives no verdict: it cannot tell a gain from luck. Five seeds are advised."
-    elif seeds < ADVISED_SEEDS:
-        yield f"With {seeds} seeds only large differences show. Five seeds are advised."
+        yield f"One seed gives no verdict: it cannot tell a gain from luck. {advice}"
+    elif seeds < advised:
+        yield f"With {seeds} seeds only large differences show. {advice}"
 
 
 def _family(arm: str) -> str:

@@ -38,6 +38,11 @@ class Runs:
     def score(self, metric: str) -> float | None:
         return _mean(self.scores(metric).values())
 
+    def spread(self, metric: str) -> float | None:
+        """Return the standard deviation over seeds."""
+        scores = list(self.scores(metric).values())
+        return float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+
     def cost(self, unit: str) -> float | None:
         return _mean(result[unit] for result in self.results.values())
 

@@ -17,8 +17,8 @@ DIVERGED = "diverged"
 
 def as_text(summary: Summary) -> str:
     metric = metrics.title_of(summary.metric)
-    rows = [("arm", metric, "difference", "95% interval", "steps", "examples", "seconds")]
-    rows += [(arm.name, *cells(arm, summary)) for arm in summary.arms]
+    header = ("arm", metric, "difference", "95% interval", "steps", "examples", "seconds")
+    rows = [header, *((arm.name, *cells(arm, summary)) for arm in summary.arms)]
     parts = [text.table(rows, "<>>>>>>") + "\n" + text.paragraph(legend(summary))]
     for arm in summary.arms:
         if arm.verdict != IS_BASELINE:
