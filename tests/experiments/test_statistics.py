@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.experiments.statistics import equivalent_budget, paired_difference
+from deepclo_tf.experiments.statistics import advised_seeds, equivalent_budget, paired_difference
 
 TABLES = 2000
 FINE = 1e-9
@@ -18,7 +18,7 @@ STEPS = [100, 200, 400, 800]
 def share_of_tables_with_a_verdict(tables, resolution):
     """Each table is (1 + arms, seeds), and its arms share the first row as their baseline."""
     options = {"resolution": resolution, "comparisons": tables.shape[1] - 1}
-    return np.mean(
+    share = np.mean(
         [
             any(
                 paired_difference(arm, baseline, **options).verdict in ("better", "worse")
@@ -27,6 +27,8 @@ def share_of_tables_with_a_verdict(tables, resolution):
             for baseline, *arms in tables
         ]
     )
+    print(f"wrong in {share:.1%} of tables")
+    return share
 
 
 def sampling_error(rate, trials=TABLES):
@@ -64,13 +66,15 @@ def test_nor_is_it_wrong_more_often_on_a_small_test_set(images, accuracy, seeds)
     assert share_of_tables_with_a_verdict(tables, 1 / images) < 0.05 + sampling_error(0.05)
 
 
-@pytest.mark.parametrize(("seeds", "comparisons"), [(5, 1), (5, 4), (6, 12)])
+@pytest.mark.parametrize(("seeds", "comparisons"), [(5, 1), (5, 4), (6, 5), (6, 12)])
 def test_three_standard_deviations_are_found_nine_times_in_ten(seeds, comparisons):
+    assert advised_seeds(comparisons) == seeds
     options = {"resolution": FINE, "comparisons": comparisons}
     arms = np.random.default_rng(0).normal(3, 1, (5 * TABLES, seeds))
     found = np.mean([paired_difference(a, 0 * a, **options).verdict == "better" for a in arms])
     threshold = stats.t.isf(0.025 / comparisons, seeds - 1)
     power = stats.nct.sf(threshold, seeds - 1, 3 * math.sqrt(seeds))
+    print(f"found in {found:.1%} of trials")
     assert found == pytest.approx(power, abs=sampling_error(power, len(arms)))
     assert found >= 0.9
 
@@ -107,6 +111,7 @@ def test_the_interval_of_an_equivalent_budget_covers_the_truth():
         found = equivalent_budget(noisy[0], noisy[1:], STEPS, resolution=FINE)
         covered.append(found.low <= 300 <= found.high)
         widths.append(found.high - found.low)
+    print(f"covered in {np.mean(covered):.1%} of trials")
     assert np.mean(covered) == pytest.approx(0.95, abs=sampling_error(0.95, 500))
     assert np.median(widths) < 100
 

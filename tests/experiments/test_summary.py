@@ -57,6 +57,11 @@ def test_few_seeds_get_advice(compared, seeds, verdict):
     assert "Five seeds are advised" in prose(summary)
 
 
+def test_many_arms_get_advice_to_run_more_than_five_seeds(compared):
+    summary = compared({f"pacing,every={n}": SAME for n in range(1, 13)})
+    assert "For 13 arms, 6 seeds are advised" in prose(summary)
+
+
 def test_an_arm_is_not_flattered_by_dropping_the_seeds_that_diverged(compared):
     summary = compared({"pacing": [*HIGH[:4], "diverged"], "lgl": HIGH})
     _, arm, other = summary.arms
