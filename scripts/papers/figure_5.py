@@ -20,7 +20,9 @@ def figure_5(protocol: Protocol, out: Path) -> None:
             folder = compare(protocol, out / optimizer, data=data, model=model, optimizer=optimizer)
             for index, (arm, losses) in enumerate(losses_by_arm(folder).items()):
                 means = [np.mean(seeds) for seeds in losses.values()]
-                ax.plot(list(losses), means, f"C{index}{line}", label=f"{optimizer}, {arm}")
+                # The baseline is wider, so that it shows under a syllabus with the same loss.
+                style = {"lw": 4 if arm == "shuffle" else 1.5, "label": f"{optimizer}, {arm}"}
+                ax.plot(list(losses), means, f"C{index}{line}", **style)
         ax.set(xlabel="Step", ylabel="Training loss, mean over seeds")
         ax.set_title(f"{model} on {label(data)}")
         ax.legend()

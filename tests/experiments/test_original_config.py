@@ -1,10 +1,11 @@
+import json
 import logging
 import os
 import re
 
 import pytest
 
-from deepclo_tf import measures
+from deepclo_tf import cli, measures
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments import arms
 from deepclo_tf.experiments.config_files import read
@@ -190,3 +191,17 @@ def test_a_windows_folder_is_passed_over(settings_of, caplog):
 def test_refusals_name_the_file_and_the_cause(settings_of, text, message):
     with pytest.raises(InputError, match=rf"old\.INI: .*{message}"):
         settings_of(text)
+
+
+@pytest.mark.parametrize("use_por", [False, True])
+def test_the_command_trains_from_it(tmp_path, capsys, use_por):
+    out, path = tmp_path / "run", tmp_path / "old.ini"
+    text = ini(dataset="digits", model_dir=out, use_por=use_por, por_measure="II", block_shape=4)
+    path.write_text(text)
+    flags = ["--model", "small_cnn", "--weights", "random", "--steps", "5"]
+    assert cli.main(["train", "--config", str(path), *flags]) == 0
+    assert capsys.readouterr().err.count("Unlike the original") == 1
+    used = json.loads((out / "config.json").read_bytes())["settings"]
+    assert (used["schedule"], used["learning_rate"], used["steps"]) == ("plateau", 0.001, 5)
+    ordering = (4, "shuffle") if use_por else (None, MEANING["curriculum"])
+    assert (used["patch_size"], used["curriculum"]) == ordering
