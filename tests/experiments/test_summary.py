@@ -126,6 +126,19 @@ def test_arms_are_matched_to_the_budgets_that_finished(compared):
     assert "shuffle,steps=800 diverged" in prose(summary)
 
 
+def test_an_interval_wider_than_all_budgets_quotes_no_estimate(compared):
+    summary = compared({"pacing": SAME}, budgets={200: SAME[::-1]})
+    assert "may equal the baseline at any of the budgets run" in prose(summary)
+    assert "It equals" not in prose(summary)
+
+
+def test_the_text_ends_with_the_report_once_there_is_one(compared):
+    summary = compared({"pacing": SAME})
+    assert "report.html" not in str(summary)
+    summary.report.touch()
+    assert str(summary).endswith(f"Report: {summary.report}")
+
+
 def test_the_text_fits_100_columns_whatever_the_names(compared):
     name = "syllabus:" + "x" * 120
     summary = compared(

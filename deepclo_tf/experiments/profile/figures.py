@@ -38,7 +38,7 @@ def of_measure(found: Distribution, data: Data) -> tuple[Figure, str]:
     ends = np.stack([found.order[:_EXTREMES], found.order[::-1][:_EXTREMES]])
     names = [style.shortened(name, 10) for name in data.class_names]
     captions = [
-        [f"{names[found.labels[n]]} {spelled(found.train[n])}" for n in end] for end in ends
+        [f"{names[found.labels[n]]}: {spelled(found.train[n])}" for n in end] for end in ends
     ]
     images = np.stack([thumbnails(data.train, found.rows[end]) for end in ends])
     plots.image_rows(below.subplots(), images, captions, ["lowest", "highest"], letters=22)

@@ -112,14 +112,17 @@ def confusion(results: Results) -> Captioned:
         return None
     scored, names = [runs for runs in results.arms if runs.tests], results.plan["class_names"]
     classes = metrics.worst_classes(test, MOST_CLASSES)
-    columns = min(len(scored), 2 if len(classes) > 12 else 3 if len(classes) > 5 else 4)
-    figure, axes = style.panels(len(scored), columns, min(2.3 + len(classes) / 8, 4.8))
+    columns = 2 if len(classes) > 12 else 3 if len(classes) > 5 else 4
+    figure, axes = style.panels(len(scored), columns, style.WIDTH / columns)
     for ax, runs in zip(axes, scored, strict=True):
         shares = series.confusion(runs)[np.ix_(classes, classes)]
         plots.confusion(ax, shares, [names[k] for k in classes])
         ax.set_title(style.literal(runs.name, 84 // columns))
-    which = _of_lowest_recall(classes, names)
-    return figure, f"Per cent of each true class's test images, over all seeds{which}."
+    which, is_pooled = _of_lowest_recall(classes, names), len(results.plan["seeds"]) > 1
+    return (
+        figure,
+        f"Per cent of each true class's test images{', over all seeds' * is_pooled}{which}.",
+    )
 
 
 def fitness(results: Results) -> Captioned:

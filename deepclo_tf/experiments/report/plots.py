@@ -82,11 +82,18 @@ def stage_marks(ax: Axes, stages: Mapping[int, int], curve: Band, look: Mapping[
         height = curve.mean[np.searchsorted(curve.x, step + 0.5) - 1]
         ax.axvline(step, color=colour, linewidth=0.8, linestyle=":")
         ax.plot(step, height, "o", color=colour, markerfacecolor="white", zorder=3)
-        ax.annotate(str(classes), (step, height), (4, 4), textcoords="offset points", color=colour)
+        ax.annotate(
+            str(classes),
+            (step, height),
+            (-4, 5),
+            ha="right",
+            textcoords="offset points",
+            color=colour,
+        )
 
 
 def confusion(ax: Axes, shares: np.ndarray, names: Sequence[str]) -> None:
-    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")
     labels, places = [style.literal(name, 14) for name in names], range(len(names))
     slant: dict[str, Any] = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(places, labels, fontsize=7, **(slant if max(map(len, labels)) > 3 else {}))

@@ -83,7 +83,8 @@ def class_rocs(runs: Runs) -> list[dict[int, np.ndarray]]:
 def roc(seeds: Sequence[dict[int, np.ndarray]], positive_class: int | None) -> Band | None:
     """Return one class's curve, or with None the mean over classes."""
     chosen = ([y for k, y in curves.items() if positive_class in (None, k)] for curves in seeds)
-    return band((FALSE_POSITIVE_RATES, np.mean(curves, axis=0)) for curves in chosen if curves)
+    from_origin = (np.r_[0, np.mean(curves, axis=0)[1:]] for curves in chosen if curves)
+    return band((FALSE_POSITIVE_RATES, curve) for curve in from_origin)
 
 
 def confusion(runs: Runs) -> np.ndarray:

@@ -70,7 +70,9 @@ def look(place: int) -> dict[str, Any]:
     colours = (INK, *_COLOURS, *_MORE_COLOURS)
     turn = place // len(colours) % len(_DASHES)
     colour = colours[place % len(colours)]
-    return {"color": colour, "linestyle": _DASHES[turn], "marker": _MARKERS[turn]}
+    # The baseline is wider, so that it still shows under an arm that trains just as it does.
+    width = 1.5 if place else 2.8
+    return {"color": colour, "linestyle": _DASHES[turn], "marker": _MARKERS[turn], "lw": width}
 
 
 def panels(count: int, columns: int, height: float, extra: float = 0) -> tuple[Figure, list[Axes]]:

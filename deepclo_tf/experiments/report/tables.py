@@ -61,7 +61,8 @@ def costs(results: Results) -> Table:
         ("arm", "spent on", "gradient steps", "examples forwarded", "seconds"),
         rows,
         "Means for one run. Besides training, an arm may pay for scoring, a teacher, the baseline "
-        "that β is measured on, and discarded steps.",
+        "that β is measured on, and discarded steps. The verdict's all-in seconds also cover what "
+        "lies between these, such as building the model.",
     )
 
 

@@ -27,6 +27,8 @@ def as_text(summary: Summary) -> str:
             parts.append("\n".join(lines))
     if summary.notes:
         parts.append("\n".join(map(text.paragraph, summary.notes)))
+    if summary.report.exists():
+        parts.append(f"Report: {summary.report}")
     return "\n\n".join(parts)
 
 
@@ -79,7 +81,9 @@ def explanation(arm: Arm, summary: Summary) -> list[str]:
     if arm.verdict == UNDETECTED and arm.interval:
         margin = text.points((arm.interval[1] - arm.interval[0]) / 2, ".2f")
         sentences.append(f"A difference under {margin} points could not have been seen.")
-    if arm.equal_steps and arm.equal_seconds:
+    if arm.equal_steps and (arm.equal_steps.low, arm.equal_steps.high) == (-math.inf, math.inf):
+        sentences.append("It may equal the baseline at any of the budgets run.")
+    elif arm.equal_steps and arm.equal_seconds:
         sentences += [
             f"It equals the baseline at {_budget(arm.equal_steps, 'steps')}.",
             f"In all-in time that is {_budget(arm.equal_seconds, 'seconds')}; "
