@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from deepclo_tf.callbacks.stretches import StretchWatcher
 from deepclo_tf.errors import DivergedError, InputError, whole_number
+from deepclo_tf.training import distribution
 from deepclo_tf.training.snapshot import borrowed, check_compiled
 
 
@@ -48,8 +49,7 @@ def measure_baseline(
         model(next(iter(batches))[0])
     callbacks = [*(fit_options.pop("callbacks", None) or ()), recorder]
     with borrowed(model):
-        fit_options = {"verbose": 0, "shuffle": False, **fit_options, "epochs": steps}
-        model.fit(batches, callbacks=callbacks, **fit_options)
+        distribution.fit(model, batches, **fit_options | {"epochs": steps, "callbacks": callbacks})
     if len(recorder.losses) < stretches or not all(map(math.isfinite, recorder.losses)):
         raise DivergedError(
             f"Ordinary training gave the losses {recorder.losses} for {stretches} stretches, which "

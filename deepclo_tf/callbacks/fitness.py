@@ -126,7 +126,7 @@ class SyllabusFitness(StretchWatcher):
             self.model.stop_training |= self._stops
             outcome = "Training ends" if self._stops else "Training goes on with unordered batches"
             warnings.warn(
-                f"{name} is unfit at step {self._step} (ω = {omega:.3f}) and no backup is left. "
+                f"{name} is unfit at step {self._step} (ω = {omega:.7g}) and no backup is left. "
                 f"{outcome}; {self.discarded_steps} steps were discarded.",
                 stacklevel=2,
             )

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from deepclo_tf.errors import InputError, whole_number
-from deepclo_tf.training import predictions
+from deepclo_tf.training import distribution, predictions
 from deepclo_tf.training.loss_meter import LossMeter
 from deepclo_tf.training.snapshot import check_compiled
 
@@ -70,7 +71,7 @@ def _probe_loss(model: keras.Model, probe: tf.data.Dataset) -> Callable[[], floa
         for batch in probe:
             total += float(traced(*batch))
             count += len(batch[1])
-        return total / count
+        return distribution.from_chief(model.distribute_strategy, np.array([total / count])).item()
 
     return mean
 

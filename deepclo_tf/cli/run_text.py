@@ -6,7 +6,7 @@ from deepclo_tf.experiments.records import Record
 
 
 def describe(result: Record, folder: Path) -> str:
-    lines = [_decision(each) for each in result["decisions"]]
+    lines = [_decision(each, result["tolerance"]) for each in result["decisions"]]
     run = f"{result['curriculum']}, seed {result['seed']}"
     if result["status"] == "diverged":
         lines.append(f"{run}: diverged after {result['steps']:,} steps. Lower --learning-rate.")
@@ -22,6 +22,9 @@ def describe(result: Record, folder: Path) -> str:
     return "\n".join([*lines, f"Run folder: {folder}"])
 
 
-def _decision(decision: Record) -> str:
-    omega = "no finite ω" if decision["omega"] is None else f"ω = {decision['omega']:.3f}"
-    return f"Step {decision['step']:,}: {decision['measure']} has {omega}, so {decision['signal']}."
+def _decision(decision: Record, tolerance: float | None) -> str:
+    omega, signal = decision["omega"], decision["signal"]
+    found = "no finite ω" if omega is None else f"ω = {omega:.3f}"
+    if omega is not None and tolerance is not None and signal != "continue":
+        found += f", which is {omega - 1 - tolerance:.2g} above the limit"
+    return f"Step {decision['step']:,}: {decision['measure']} has {found}: {signal}."

@@ -20,7 +20,7 @@ from deepclo_tf.curricula.shuffle import Shuffle, completed
 from deepclo_tf.curricula.stages import Stages
 from deepclo_tf.curricula.train_step import TappedStep
 from deepclo_tf.errors import InputError, whole_number
-from deepclo_tf.training import versions
+from deepclo_tf.training import distribution, versions
 from deepclo_tf.training.snapshot import check_compiled
 
 STATE_VERSION = 1
@@ -78,6 +78,7 @@ class Course(keras.callbacks.Callback):
         self._optimizer = model.optimizer
         self._scores = ScoreBook(self.costs, self._train_teacher)
         batch_size = whole_number("batch_size", batch_size, most=len(examples))
+        distribution.check_batch_size(model, batch_size)
         self._setting = Setting(
             examples,
             whole_number("steps", steps),
@@ -252,8 +253,7 @@ class Course(keras.callbacks.Callback):
             learning_rate=self._learning_rate,
             seed=seed,
         )
-        batches = course.dataset()
-        model.fit(batches, steps_per_epoch=steps, callbacks=[course], shuffle=False, verbose=0)
+        distribution.fit(model, course.dataset(), steps_per_epoch=steps, callbacks=[course])
 
     # What SyllabusFitness needs of the thing it judges.
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from deepclo_tf.costs import Cost
 from deepclo_tf.curricula.examples import Examples
 from deepclo_tf.errors import InputError
-from deepclo_tf.training import predictions
+from deepclo_tf.training import distribution, predictions
 
 
 class Learner:
@@ -95,9 +95,8 @@ class Learner:
     def _over(self, ids: np.ndarray, compute: Callable[[np.ndarray], Any]) -> np.ndarray:
         self._cost.examples += len(ids)
         with self._cost.timed():
-            return np.concatenate(
-                [compute(part) for part in self._examples._chunks(ids, self._chunk)]
-            )
+            parts = [compute(part) for part in self._examples._chunks(ids, self._chunk)]
+            return distribution.from_chief(self.model.distribute_strategy, np.concatenate(parts))
 
 
 class LossRecord:

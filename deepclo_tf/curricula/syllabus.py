@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from deepclo_tf import ordering
 from deepclo_tf.curricula import elements, windows
-from deepclo_tf.curricula.streams import without_lookahead
+from deepclo_tf.curricula.streams import pipeline_counter, without_lookahead
 from deepclo_tf.errors import InputError, one_of, whole_number
 from deepclo_tf.measures import pixels
 from deepclo_tf.measures.registry import TABLE_1, MeasureLike, get
@@ -62,9 +62,7 @@ class Syllabus:
             for candidate in _line_up(measure, backups, seed)
         ]
         self._has_warned = False
-        with tf.init_scope(), tf.device("CPU"):
-            self._turn = tf.Variable(0, trainable=False, dtype=tf.int64)
-            self._count = tf.Variable(0, trainable=False, dtype=tf.int64)
+        self._turn, self._count = pipeline_counter(), pipeline_counter()
 
     @property
     def measures(self) -> tuple[str, ...]:

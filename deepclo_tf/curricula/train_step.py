@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from deepclo_tf.curricula.learner import Learner
 from deepclo_tf.errors import InputError
-from deepclo_tf.training import predictions
+from deepclo_tf.training import distribution, predictions
 
 # Augmentation keeps the inputs' magnitude within this factor. Normalisation does not.
 _SAME_SCALE = 8
@@ -19,7 +19,7 @@ _SAME_SCALE = 8
 class TappedStep:
     """Builds a train function for the model without leaving any change on it.
 
-    The model's `compute_loss` and `compute_metrics` are overridden only while the step is traced.
+    The model's `compute_loss` and `compute_metrics` are overridden only during a step.
     """
 
     def __init__(self, learner: Learner, *, masks: bool, taps: bool) -> None:
@@ -29,26 +29,20 @@ class TappedStep:
             self._active = tf.Variable([True] * learner.classes, trainable=False) if masks else None
             self._losses = _per_replica(tf.zeros([0]), tf.TensorShape([None])) if taps else None
             self._magnitude = _per_replica(tf.zeros([]), None)
+        self._read_losses = distribution.gatherer(self._strategy, self._losses)
         self._assigned: np.ndarray | None = None
 
     def train_function(self) -> Callable[[Any], Any]:
-        model, plain_step = self._model, self._model.train_step
+        model = self._model
         overrides = {"compute_loss": self._seeing(model.compute_loss, is_loss=True)}
         if self._active is not None:
             overrides["compute_metrics"] = self._seeing(model.compute_metrics, is_loss=False)
 
-        @tf.autograph.experimental.do_not_convert
-        def train_step(data: Any) -> Any:
-            with _overridden(model, **overrides):
-                return plain_step(data)
-
-        with _overridden(model, train_function=None, train_step=train_step):
-            model.make_train_function(force=True)
-            function = model.train_function
+        with _overridden(model, train_function=None):
+            function = distribution.new_train_function(model)
 
         def run(iterator: Any) -> Any:
-            # Keras 2 looks train_step up when it traces, not when it makes the function.
-            with _overridden(model, train_step=train_step):
+            with _overridden(model, **overrides):
                 return function(iterator)
 
         return run
@@ -60,8 +54,7 @@ class TappedStep:
 
     def losses(self, count: int) -> np.ndarray:
         """Return the latest step's loss on each of its `count` examples."""
-        parts = self._strategy.experimental_local_results(self._losses)
-        losses = np.concatenate([part.numpy() for part in parts])
+        losses = self._read_losses()
         if len(losses) != count:
             raise InputError(
                 f"The step computed {len(losses)} losses for a batch of {count}. Do not rebatch a "
@@ -84,6 +77,7 @@ class TappedStep:
             )
 
     def _seeing(self, method: Callable[..., Any], *, is_loss: bool) -> Callable[..., Any]:
+        @tf.autograph.experimental.do_not_convert
         def override(
             x: Any = None, y: Any = None, y_pred: Any = None, *rest: Any, **more: Any
         ) -> Any:

@@ -7,6 +7,7 @@ from deepclo_tf.datasets import augment
 from deepclo_tf.experiments import task
 from deepclo_tf.experiments.assembly import Assembly
 from deepclo_tf.models.fixres import at_resolution, freeze_for_fixres
+from deepclo_tf.training import distribution
 
 _RATE_SHARE = 0.05
 
@@ -33,6 +34,6 @@ def fine_tuned(assembly: Assembly) -> keras.Model:
         learning_rate=lambda step, steps: _RATE_SHARE * settings.learning_rate * (1 - step / steps),
         seed=settings.seed + 1,
     )
-    model.fit(course.dataset(), steps_per_epoch=steps, callbacks=[course], shuffle=False, verbose=0)
+    distribution.fit(model, course.dataset(), steps_per_epoch=steps, callbacks=[course])
     assembly.course.costs["training"].add(course.costs["training"])
     return model

@@ -39,13 +39,19 @@ def default_folder(command: str, settings: DataSettings, kind: type) -> Path:
     return Path("runs", f"{command}-{name}-{hashlib.sha256(repr(record).encode()).hexdigest()[:6]}")
 
 
+def essence(config: Record) -> Record:
+    """Return a run's config without the settings that make no difference to its result."""
+    kept = {key: value for key, value in config["settings"].items() if key not in NOT_IDENTIFYING}
+    return config | {"settings": kept}
+
+
 def check_same(folder: Path, stored: Record, wanted: Record) -> None:
     """Refuse to go on in a folder that was started with other settings or data."""
     before = stored["settings"]
     changes = [
         f"{name} was {before[name]!r} and is now {value!r}"
-        for name, value in wanted["settings"].items()
-        if name not in NOT_IDENTIFYING and before.get(name, value) != value
+        for name, value in essence(wanted)["settings"].items()
+        if before.get(name, value) != value
     ]
     changes = changes or [
         f"{what} changed" for key, what in _CONTENTS.items() if stored.get(key) != wanted.get(key)

@@ -64,6 +64,8 @@ class Monitor(keras.callbacks.Callback):
         is_due = self.model.stop_training or (step % self.every == 0 and not was_rolled_back)
         if is_due and not (self.history and self.history[-1]["step"] == step):
             self._add_line(step)
+        elif step in self.course._stages.starts[1:]:
+            self._read_stability(self.validate(), self.course._active, False)
 
     def _add_line(self, step: int) -> None:
         logits = self.validate()

@@ -28,6 +28,11 @@ def get(name: str, learning_rate: float, *, nesterov: bool) -> Any:
     # Lookahead and the averaging optimizers drive another one.
     if "optimizer" in parameters:
         return kinds[name](tf.keras.optimizers.legacy.Adam(learning_rate))
+    # COCOB needs no rate, but a run sets and reports one.
+    if "learning_rate" not in parameters:
+        optimizer = kinds[name]()
+        optimizer._set_hyper("learning_rate", learning_rate)
+        return optimizer
     # The run's weight decay is already in the loss.
     if (decay := parameters.get("weight_decay")) and decay.default is decay.empty:
         options["weight_decay"] = 0.0

@@ -36,8 +36,7 @@ def model(name: str) -> str:
     if name.lower() in _TRANSFORMERS or name.lower().startswith("vit"):
         raise InputError(
             f"{name} is a Vision Transformer, which the zoo lacks. Build it in a function of your "
-            "own, leave model empty in the file, and pass --model module:function "
-            "--weights random."
+            "own, leave model empty in the file, and pass --model module:function."
         )
     name = one_of("model", name, [*_MODELS, *ZOO])
     return _MODELS.get(name, name)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from deepclo_tf.datasets import Data
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments.settings import Settings
+from deepclo_tf.models.zoo import ZOO
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
 Schedule = Callable[[int, int], float]
@@ -22,7 +23,7 @@ _RECIPES: dict[str, dict[str, Any]] = {
     "paper": {"batch_size": 8, "optimizer": "sgd", "schedule": "exponential", "weight_decay": 4e-5}
     | {"learning_rate": 0.01},
     "original": {"batch_size": 32, "optimizer": "adam", "schedule": "plateau", "weight_decay": 0.0}
-    | {"learning_rate": 0.001, "weights": "imagenet", "augment": "none"},
+    | {"learning_rate": 0.001, "augment": "none"},
 }
 PAPER_STEPS = 1_000_000
 PAPER_FITNESS = {"pi": 100_000, "tolerance": 0.0, "on_exhausted": "stop"}
@@ -36,6 +37,9 @@ def resolved(settings: AnySettings, data: Data) -> AnySettings:
     augment = "flip" if data.image_shape[-1] == 3 else "none"
     recipe: dict[str, Any] = {"weights": "random", "augment": augment}
     recipe |= _RECIPES[settings.recipe]
+    known = ZOO.get(str(settings.model).lower())
+    if settings.recipe == "original" and known and known.has_imagenet_weights:
+        recipe["weights"] = "imagenet"
     recipe["batch_size"] = min(recipe["batch_size"], len(data.train))
     filled = {key: value for key, value in recipe.items() if getattr(settings, key) is None}
     settings = dataclasses.replace(settings, **filled)

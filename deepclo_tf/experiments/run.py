@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from deepclo_tf.errors import DivergedError, InputError
-from deepclo_tf.experiments import arms, fixres, identity, outcome, recipes, records, task
+from deepclo_tf.experiments import arms, cluster, fixres, identity, outcome, recipes, records, task
 from deepclo_tf.experiments.assembly import Assembly
 from deepclo_tf.experiments.progress import Progress
 from deepclo_tf.experiments.records import Record, RunFolder
@@ -21,11 +21,13 @@ _FORWARD_SHARE = 1 / 3
 def train(settings: RunSettings, out: Path) -> Record:
     """Train one model, or finish training it, and return its result."""
     arms.parse(settings.curriculum)
-    run = Run(Study(settings), settings, RunFolder(out))
-    run.check_folder()
-    if not run.folder.is_over:
-        run.rehearse()
-    return run.complete(Progress(1, run.effort))
+    with cluster.joined(out) as folder:
+        run = Run(Study(settings), settings, RunFolder(folder))
+        cluster.check_agreement(identity.essence(run.config()))
+        run.check_folder()
+        if not run.folder.is_over:
+            run.rehearse()
+        return run.complete(Progress(1, run.effort))
 
 
 class Run:
@@ -69,14 +71,14 @@ class Run:
     def check_folder(self) -> None:
         identity.check_unused(self.folder.path, "config.json")
         if (self.folder / "config.json").exists():
-            identity.check_same(self.folder.path, self.folder.config(), self._config())
+            identity.check_same(self.folder.path, self.folder.config(), self.config())
 
     def complete(self, progress: Progress, *, wait: bool = False) -> Record:
         """Do what is left of the run, and return its result."""
         with records.locked(self.folder.path, wait=wait):
             self.check_folder()
             if not self.folder.is_over:
-                records.write_json(self.folder / "config.json", self._config())
+                records.write_json(self.folder / "config.json", self.config())
                 with (
                     progress.following(self._label, self.settings.steps, self.effort),
                     task.fresh_session(self.settings.precision),
@@ -121,7 +123,7 @@ class Run:
         task.compile_model(model, settings)
         return Assembly(self.arm, settings, self._study.loaded, data, model, cache)
 
-    def _config(self) -> Record:
+    def config(self) -> Record:
         read = {name: identity.file_digest(name) for p in self.arm.all_parts for name in p.files}
         return {
             "settings": identity.described(self.settings, RunSettings),

@@ -18,7 +18,7 @@ from deepclo_tf.experiments.settings import Settings
 from deepclo_tf.models.inspection import leaf_layers
 from deepclo_tf.models.original_head import build_with_original_head
 from deepclo_tf.patches import order_patches
-from deepclo_tf.training import predictions, versions
+from deepclo_tf.training import distribution, predictions, versions
 
 Preprocess = Callable[[tf.Tensor], tf.Tensor]
 
@@ -33,7 +33,9 @@ def fresh_session(precision: str = "float32") -> Iterator[None]:
         yield
     finally:
         tf.get_logger().removeFilter(_is_not_about_retracing)
-        keras.backend.clear_session()
+        # Clearing would also forget the scope of a cluster, which runs only once anyway.
+        if not tf.distribute.has_strategy():
+            keras.backend.clear_session()
         keras.mixed_precision.set_global_policy(before)
 
 
@@ -67,7 +69,7 @@ def compile_model(model: keras.Model, settings: Settings) -> None:
 
 def save_model(model: keras.Model, path: Path) -> None:
     """Save the model ready for `evaluate`, without the optimizer that trained it."""
-    model.compile("sgd", model.loss, metrics=["accuracy"])
+    model.compile("sgd", model.loss, metrics=["accuracy"], **versions.WITHOUT_LOSS_SCALING)
     with files.replacing(path) as scratch:
         model.save(scratch)
 
@@ -106,11 +108,13 @@ class Predictor:
 
     def __init__(self, model: keras.Model, preprocess: Preprocess) -> None:
         self._forward = predictions.forward_pass(model, preprocess)
+        self._strategy = model.distribute_strategy
 
     def __call__(self, split: Split) -> np.ndarray:
         size = int(np.clip(2**20 // np.prod(split.images.shape[1:]), 4, 512))
         batches = np.array_split(np.arange(len(split)), -(-len(split) // size))
-        return np.concatenate([self._forward(split.images[rows]) for rows in batches])
+        logits = np.concatenate([self._forward(split.images[rows]) for rows in batches])
+        return distribution.from_chief(self._strategy, logits)
 
     def probabilities(self, split: Split) -> np.ndarray:
         return np.exp(predictions.log_probabilities(self(split), True, None)).astype(np.float32)

@@ -12,6 +12,7 @@ from deepclo_tf.experiments.monitor import Monitor
 from deepclo_tf.experiments.progress import Progress
 from deepclo_tf.experiments.records import Record, RunFolder
 from deepclo_tf.experiments.served import ServedImages
+from deepclo_tf.training import distribution
 from deepclo_tf.training.snapshot import Snapshot, training_variables
 
 logger = logging.getLogger(__name__)
@@ -68,13 +69,12 @@ class Trainer:
             self._save, seconds=assembly.settings.checkpoint_seconds, period=period
         )
         with saver.deferring_interrupts():
-            assembly.model.fit(
+            distribution.fit(
+                assembly.model,
                 self.served.tap(assembly.dataset(), course._batches_served),
                 epochs=sys.maxsize,
                 steps_per_epoch=_FIT_EPOCH,
                 callbacks=list(filter(None, [course, self.fitness, self.monitor, saver])),
-                shuffle=False,
-                verbose=0,
             )
         self.was_interrupted = saver.is_interrupted
         if self.fitness:

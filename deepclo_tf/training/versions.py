@@ -13,6 +13,7 @@ import tensorflow as tf
 from deepclo_tf.errors import InputError
 
 IS_KERAS_3 = not keras.__version__.startswith("2.")
+WITHOUT_LOSS_SCALING = {"auto_scale_loss": False} if IS_KERAS_3 else {}
 
 
 def built_optimizer_variables(model: keras.Model) -> list[Any]:
@@ -28,7 +29,9 @@ def built_optimizer_variables(model: keras.Model) -> list[Any]:
             optimizer._create_all_weights(model.trainable_variables)
         else:
             optimizer.build(model.trainable_variables)
-    return list(optimizer.variables())
+    # Addons' Lookahead and averaging optimizers keep another one inside.
+    inner = getattr(optimizer, "_optimizer", None)
+    return [*optimizer.variables(), *(inner.variables() if inner else ())]
 
 
 def has_schedule(optimizer: Any) -> bool:

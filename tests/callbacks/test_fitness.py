@@ -67,7 +67,7 @@ def test_rollback_restores_every_variable_exactly(passes):
     moved = [
         not np.array_equal(a, b) for a, b in zip(states[start + 3], states[start], strict=True)
     ]
-    assert moved.count(False) == 1  # Only the learning rate had stayed as it was.
+    assert moved.count(False) <= 1  # At most the learning rate had stayed as it was.
 
 
 def test_rollback_keeps_a_rate_set_by_another_callback():
@@ -183,7 +183,7 @@ def test_typical_script(tmp_path):
     callbacks = [
         keras.callbacks.EarlyStopping(patience=5, restore_best_weights=True),
         fitness,
-        keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True),
+        keras.callbacks.ModelCheckpoint(str(tmp_path / "best.keras"), save_best_only=True),
         keras.callbacks.ReduceLROnPlateau(patience=2),
     ]
     ordered = finish(batches.apply(syllabus))

@@ -198,7 +198,7 @@ def test_the_command_trains_from_it(tmp_path, capsys, use_por):
     out, path = tmp_path / "run", tmp_path / "old.ini"
     text = ini(dataset="digits", model_dir=out, use_por=use_por, por_measure="II", block_shape=4)
     path.write_text(text)
-    flags = ["--model", "small_cnn", "--weights", "random", "--steps", "5"]
+    flags = ["--model", "small_cnn", "--steps", "5"]
     assert cli.main(["train", "--config", str(path), *flags]) == 0
     assert capsys.readouterr().err.count("Unlike the original") == 1
     used = json.loads((out / "config.json").read_bytes())["settings"]

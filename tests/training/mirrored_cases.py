@@ -1,0 +1,85 @@
+"""Run by test_mirrored.py in a new process: devices must be split before TensorFlow starts."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+import deepclo_tf as clo  # noqa: E402
+from tests import toys  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*no backup is left")
+
+MIRRORED = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+ALONE = tf.distribute.get_strategy()
+IMAGES, LABELS = toys.task()
+
+
+def any_size():
+    keras.utils.set_random_seed(0)
+    layers = [keras.Input((None, None, 1)), keras.layers.Rescaling(1 / 255)]
+    layers += [keras.layers.Conv2D(8, 2), keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(6)]
+    model = keras.Sequential(layers)
+    model.compile(keras.optimizers.Adam(0.02), keras.losses.SparseCategoricalCrossentropy(True))
+    return model
+
+
+def trained(strategy, curriculum, steps=30, batch_size=8):
+    with strategy.scope():
+        model = any_size()
+        course = clo.Course(
+            model, clo.Examples(IMAGES, LABELS), curriculum, steps=steps, batch_size=batch_size
+        )
+    model.fit(course.dataset(), epochs=2, steps_per_epoch=steps // 2, callbacks=[course], verbose=0)
+    return model, course
+
+
+def each(*curricula):
+    return pytest.mark.parametrize("curriculum", curricula, ids=lambda one: one.name)
+
+
+@each(clo.LocalToGlobal("similar"), *map(clo.Selection, ["loss", "learnable", "stale"]))
+def test_curricula_that_follow_the_model_do_so_a_few_batches_late(curriculum):
+    (model, course), (_, expected) = (trained(s, curriculum, 90) for s in (MIRRORED, ALONE))
+    assert course.costs["scoring"].examples >= 0.9 * expected.costs["scoring"].examples
+    assert np.isnan(course.losses).sum() <= np.isnan(expected.losses).sum() + 10
+    assert model.evaluate(IMAGES, LABELS, batch_size=120, verbose=0) < 0.95 * np.log(6)
+
+
+@each(
+    *map(clo.Pacing, ["entropy", "teacher"]),
+    clo.LocalToGlobal(),
+    clo.Selection("random"),
+    clo.Resolution(),
+)
+def test_two_replicas_train_as_one_device(curriculum):
+    (model, course), (alone, expected) = (trained(s, curriculum) for s in (MIRRORED, ALONE))
+    for found, wanted in zip(model.get_weights(), alone.get_weights(), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    np.testing.assert_allclose(course.losses, expected.losses, atol=1e-4)
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_fitness_measures_the_whole_batch_and_rolls_back_every_replica(window):
+    def judged(strategy):
+        with strategy.scope():
+            model, syllabus = any_size(), clo.Syllabus("l1", window=window)
+        fitness = clo.SyllabusFitness(syllabus, baseline=[100, 1e-6], pi=4, on_exhausted="stop")
+        model.fit(toys.batches(IMAGES, LABELS).apply(syllabus), callbacks=[fitness], verbose=0)
+        return model, [decision.loss for decision in fitness.decisions]
+
+    (model, losses), (alone, expected) = judged(MIRRORED), judged(ALONE)
+    assert losses == pytest.approx(expected, rel=1e-5)
+    assert int(model.optimizer.iterations.numpy()) == 4
+    for variable, wanted in zip(model.weights, alone.get_weights(), strict=True):
+        for copy in MIRRORED.experimental_local_results(variable.value):
+            np.testing.assert_allclose(copy.numpy(), wanted, atol=1e-5)
+
+
+def test_an_uneven_batch_is_refused():
+    with pytest.raises(clo.InputError, match="multiple of 2"):
+        trained(MIRRORED, None, batch_size=7)
