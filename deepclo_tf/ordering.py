@@ -93,7 +93,7 @@ def _permuter(measure: Measure, descending: bool, method: str) -> Callable[[tf.T
     def permute(images: tf.Tensor) -> tf.Tensor:
         if not measure.is_distance:
             return _sorted(sign * measure._values(images), tie)
-        row, table = measure._distances(images)
+        row, table, contenders = measure._distances(images)
         everyone = tf.range(tf.shape(images)[0])
         if method == "anchor":
             entropies = information.entropy(
@@ -102,7 +102,12 @@ def _permuter(measure: Measure, descending: bool, method: str) -> Callable[[tf.T
             anchor = _sorted(entropies, tie)[0]
             values = row(anchor, everyone, tf.constant(0))
             return _sorted(sign * tf.where(everyone == anchor, tf.zeros_like(values), values), tie)
-        chain = functools.partial(_chain, everyone, sign, tie)
+        if contenders is not None:
+            return _chain(everyone, tie, functools.partial(contenders, sign=sign))
+
+        def chain(row: Row) -> tf.Tensor:
+            return _chain(everyone, tie, lambda *where: sign * row(*where))
+
         if table is None:
             return chain(row)
         is_small = (tf.size(everyone) <= _TABLE_IMAGES) & (tf.size(images) <= _TABLE_VALUES)
@@ -125,13 +130,13 @@ def _sorted(values: tf.Tensor, tie: Tie) -> tf.Tensor:
     return tf.gather(rough, tf.argsort(ranks * count + tf.cast(rough, tf.int64)))
 
 
-def _chain(everyone: tf.Tensor, sign: int, tie: Tie, row: Row) -> tf.Tensor:
+def _chain(everyone: tf.Tensor, tie: Tie, row: Row) -> tf.Tensor:
     count = tf.size(everyone)
 
     # `line[:place]` is the chain so far, and `line[place:]` the images that remain.
     def extend(place: tf.Tensor, line: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         remains = everyone >= place
-        values = sign * row(line[place - 1], line, place)
+        values = row(line[place - 1], line, place)
         best = tf.reduce_min(tf.where(remains, values, tf.constant(math.inf, tf.float64)))
         winner = tf.reduce_min(tf.where(remains & tie(values, best), line, count))
         swapped = tf.where(everyone == place, winner, tf.where(line == winner, line[place], line))

@@ -1,20 +1,16 @@
 """Measures of histograms, in bits. `r` is the reference image and `x` the candidate."""
 
-import math
-from collections.abc import Callable
-
 import tensorflow as tf
 
-from deepclo_tf.measures.kernel import Distances, distances, double, of_reference, products
-
-FromEntropies = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+from deepclo_tf.measures.joint import FromEntropies, joint_distances
+from deepclo_tf.measures.kernel import Distances, distances, double, log2, of_reference, products
 
 
 def entropy(pixels: tf.Tensor, bins: int) -> tf.Tensor:
     """H(x) = −Σ p log p."""
     counts = _histograms(_binned(pixels, bins), bins)
     size = double(tf.shape(pixels)[1])
-    bits = _log2(size) - tf.reduce_sum(counts * _log2(tf.maximum(counts, 1)), axis=1) / size
+    bits = log2(size) - tf.reduce_sum(counts * log2(tf.maximum(counts, 1)), axis=1) / size
     is_flat = tf.reduce_max(counts, axis=1) == size
     return tf.where(is_flat, tf.zeros_like(bits), bits)
 
@@ -67,34 +63,7 @@ def kl_divergence(pixels: tf.Tensor, bins: int) -> Distances:
 
 
 def _from_entropies(pixels: tf.Tensor, bins: int, formula: FromEntropies) -> Distances:
-    binned = _binned(pixels, bins)
-    entropies = entropy(pixels, bins)
-    size = tf.shape(pixels)[1]
-    # The narrower the counters, the more of the table stays in the processor's cache.
-    is_small = pixels.shape[1] is not None and pixels.shape[1] <= tf.int16.max
-    ones = tf.ones([size], tf.int16 if is_small else tf.int32)
-    logs = _log2(double(tf.maximum(tf.range(size + 1), 1)))
-
-    def row(reference: tf.Tensor, candidates: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
-        offsets = tf.cast(tf.gather(binned, reference), tf.int32) * bins
-
-        # Σ over cells of c·log c is Σ over positions of log c, so empty cells are never visited.
-        def add_pair(slot: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            cells = offsets + tf.cast(tf.gather(binned, candidates[slot]), tf.int32)
-            counts = tf.gather(tf.scatter_nd(cells[:, None], ones, [bins * bins]), cells)
-            total = tf.reduce_sum(tf.gather(logs, tf.cast(counts, tf.int32)))
-            return slot + 1, tf.tensor_scatter_nd_update(sums, [[slot]], [total])
-
-        _, sums = tf.while_loop(
-            lambda slot, _: slot < tf.size(candidates),
-            add_pair,
-            (first, tf.zeros_like(candidates, tf.float64)),
-        )
-        r, x = tf.gather(entropies, reference), tf.gather(entropies, candidates)
-        joint = tf.clip_by_value(logs[size] - sums / double(size), tf.maximum(r, x), r + x)
-        return tf.maximum(formula(r, x, joint), 0)
-
-    return Distances(row)
+    return joint_distances(_binned(pixels, bins), bins, entropy(pixels, bins), formula)
 
 
 def _binned(pixels: tf.Tensor, bins: int) -> tf.Tensor:
@@ -113,8 +82,4 @@ def _histograms(binned: tf.Tensor, bins: int) -> tf.Tensor:
 
 def _smoothed(pixels: tf.Tensor, bins: int) -> tuple[tf.Tensor, tf.Tensor]:
     shares = (_histograms(_binned(pixels, bins), bins) + 1) / double(tf.shape(pixels)[1] + bins)
-    return shares, -_log2(shares)
-
-
-def _log2(values: tf.Tensor) -> tf.Tensor:
-    return tf.math.log(values) / math.log(2)
+    return shares, -log2(shares)

@@ -5,6 +5,7 @@ distance kernel takes the same arguments, does once whatever work belongs to sin
 returns `Distances`.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,10 +23,13 @@ class Distances(NamedTuple):
         row: `row(reference, candidates, first)` compares image number `reference` with the images
             numbered `candidates`. Entries before `first` are not wanted and may hold anything.
         table: all pairs at once, where that is one matrix product.
+        contenders: `contenders(reference, candidates, first, sign)` is `sign * row(...)`, but may
+            give +inf for any entry that is certainly not the smallest.
     """
 
     row: Row
     table: Callable[[], tf.Tensor] | None = None
+    contenders: Callable[..., tf.Tensor] | None = None
 
 
 def distances(against: Against, *, tabular: bool = False) -> Distances:
@@ -49,3 +53,7 @@ def products(left: tf.Tensor, right: tf.Tensor, reference: tf.Tensor | None) -> 
 
 def double(values: tf.Tensor) -> tf.Tensor:
     return tf.cast(values, tf.float64)
+
+
+def log2(values: tf.Tensor) -> tf.Tensor:
+    return tf.math.log(values) / math.log(2)

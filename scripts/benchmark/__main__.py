@@ -1,0 +1,39 @@
+"""What curricula cost, as ratios from interleaved repeats. Run it on an idle machine:
+
+    python scripts/benchmark --data cifar10.npz [--only ordering fit scale memory]
+
+It needs the `benchmark` extra, and prints the tables of docs/performance.md.
+"""
+
+import argparse
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import fit_cost
+import memory_cost
+import ordering_cost
+
+import deepclo_tf as clo
+
+SECTIONS = {
+    "ordering": ordering_cost.against_peers,
+    "fit": fit_cost.against_plain_fit,
+    "scale": memory_cost.of_ten_times_the_examples,
+    "memory": memory_cost.of_the_largest_windows,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="cifar10", help="32×32 colour images")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--repeats", type=int, default=9)
+    arguments = parser.parse_args()
+    train = clo.datasets.load(arguments.data).train
+    for name in arguments.only:
+        rows = SECTIONS[name](train.images[:], train.labels, arguments.repeats)
+        for number, row in enumerate(rows):
+            print("|", " | ".join(row), "|", flush=True)
+            if number == 0:
+                print("|---" * len(row) + "|")
+        print()
