@@ -16,9 +16,10 @@ from deepclo_tf.measures.registry import MeasureLike, get
 ORDERS = ("asc", "desc")
 METHODS = ("chain", "anchor")
 
-# A chain compares every pair, so its time grows with the square of the first limit.
+# A chain's time grows with the square of the first limit. A pipeline holds several windows at
+# once, and the second limit keeps them under a gigabyte.
 MAX_IMAGES = 4096
-MAX_VALUES = 2**27
+MAX_BYTES = 160 * 2**20
 # Up to these sizes all pairs are one matrix product. Past them, memory stays linear row by row.
 _TABLE_IMAGES = 256
 _TABLE_VALUES = 2**22
@@ -58,25 +59,29 @@ def order(
     return tf.ensure_shape(permutation, images.shape[:1])
 
 
-def check_size(measure: Measure, count: int | None, image: tf.TensorShape) -> None:
+def check_size(measure: Measure, count: int | None, image: tf.TensorShape, dtype: tf.DType) -> None:
     """Refuse more images than a distance measure orders at once, as far as the sizes are known."""
-    values = (count or 0) * (image.num_elements() or 0)
-    if measure.is_distance and ((count or 0) > MAX_IMAGES or values > MAX_VALUES):
-        raise InputError(f"{_limit(measure)} Received {count:,} images of shape {image}.")
+    size = (count or 0) * (image.num_elements() or 0) * dtype.size
+    if measure.is_distance and ((count or 0) > MAX_IMAGES or size > MAX_BYTES):
+        raise InputError(
+            f"{_limit(measure)} Received {count:,} {dtype.name} images of shape {image}."
+        )
 
 
 def _size_checks(measure: Measure, images: tf.Tensor) -> list[tf.Operation]:
-    check_size(measure, images.shape[0], images.shape[1:])
+    check_size(measure, images.shape[0], images.shape[1:], images.dtype)
     if not measure.is_distance or images.shape.is_fully_defined():
         return []
-    fits = (tf.shape(images)[0] <= MAX_IMAGES) & (tf.size(images, tf.int64) <= MAX_VALUES)
+    fits = (tf.shape(images)[0] <= MAX_IMAGES) & (
+        tf.size(images, tf.int64) <= MAX_BYTES // images.dtype.size
+    )
     return [tf.debugging.Assert(fits, [_limit(measure)])]
 
 
 def _limit(measure: Measure) -> str:
     return (
         f"The distance measure {measure.name} orders at most {MAX_IMAGES:,} images and "
-        f"{MAX_VALUES:,} pixel values at once. Use a smaller window or batch."
+        f"{MAX_BYTES >> 20} MiB at once. Use a smaller window or batch, or uint8 images."
     )
 
 

@@ -174,6 +174,7 @@ class SyllabusFitness(StretchWatcher):
 
     def _get_state(self) -> dict[str, Any]:
         """Return what a new process needs to go on from this step. Call it after a step."""
+        self._meter.read()
         return {
             "step": self._step,
             "decisions": [dataclasses.asdict(decision) for decision in self.decisions],

@@ -38,7 +38,7 @@ class StretchWatcher(keras.callbacks.Callback):
         self._probe_loss = None if self._probe is None else _probe_loss(self.model, self._probe)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self._meter.tracker_was_reset()
+        self._meter.begin_epoch(self.params.get("steps"))
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         if self._step % self.pi == 0:
@@ -48,7 +48,7 @@ class StretchWatcher(keras.callbacks.Callback):
         self._step += 1
         if not self._is_watching:
             return
-        self._meter.read()
+        self._meter.end_step()
         if self._step % self.pi == 0:
             self._on_stretch_end(self._stretch_loss())
 

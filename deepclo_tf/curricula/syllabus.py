@@ -78,7 +78,6 @@ class Syllabus:
     def __call__(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         place = self._check(batches)
         spec = batches.element_spec
-        flat = batches.map(lambda *element: tuple(tf.nest.flatten(element)))
 
         def rebuilt(parts: Parts) -> Any:
             self._count.assign_add(1)
@@ -86,8 +85,8 @@ class Syllabus:
             return tf.nest.pack_sequence_as(spec, list(map(tf.ensure_shape, parts, shapes)))
 
         if self.window == 1:
-            return without_lookahead(self._by_batch(flat, place, rebuilt))
-        ordered = self._by_window(flat, place, rebuilt)
+            return without_lookahead(self._by_batch(batches, place, rebuilt))
+        ordered = self._by_window(batches, place, rebuilt)
         cardinality = batches.cardinality()
         if tf.get_static_value(cardinality) not in (None, tf.data.UNKNOWN_CARDINALITY):
             ordered = ordered.apply(tf.data.experimental.assert_cardinality(cardinality))
@@ -96,18 +95,18 @@ class Syllabus:
     # Both paths order ahead of training, in parallel, and tag the result with its measure's turn.
     # Their last stage runs only when a batch is asked for, and redoes what a replacement outdated.
 
-    def _by_batch(self, flat: tf.data.Dataset, place: int, rebuilt: Any) -> tf.data.Dataset:
-        def ahead(*parts: tf.Tensor) -> Any:
-            return parts, *self._tagged_order(parts[place])
+    def _by_batch(self, batches: tf.data.Dataset, place: int, rebuilt: Any) -> tf.data.Dataset:
+        def ahead(*element: Any) -> tuple[Parts, Parts, tf.Tensor]:
+            parts = tuple(tf.nest.flatten(element))
+            rows, turn = self._tagged_order(parts[place])
+            return parts, windows.gather(parts, rows), turn
 
-        def serve(parts: Parts, rows: tf.Tensor, turn: tf.Tensor) -> Any:
-            redo = functools.partial(self._tagged_order, parts[place])
-            rows, _ = tf.cond(turn == self._turn, lambda: (rows, turn), redo)
-            return rebuilt(windows.gather(parts, rows))
+        def serve(parts: Parts, ordered: Parts, turn: tf.Tensor) -> Any:
+            return rebuilt(tf.cond(turn == self._turn, lambda: ordered, lambda: ahead(*parts)[1]))
 
-        return flat.map(ahead, num_parallel_calls=_AHEAD, deterministic=True).map(serve)
+        return batches.map(ahead, num_parallel_calls=_AHEAD, deterministic=True).map(serve)
 
-    def _by_window(self, flat: tf.data.Dataset, place: int, rebuilt: Any) -> tf.data.Dataset:
+    def _by_window(self, batches: tf.data.Dataset, place: int, rebuilt: Any) -> tf.data.Dataset:
         def ahead(parts: Parts, sizes: tf.Tensor) -> Any:
             return (parts, self._tagged_order(parts[place])), sizes
 
@@ -128,7 +127,7 @@ class Syllabus:
             return (rows, turn), rebuilt(windows.gather(parts, rows[start : start + size]))
 
         return (
-            windows.joined(flat, self.window)
+            windows.joined(batches, self.window)
             .map(ahead, num_parallel_calls=_AHEAD, deterministic=True)
             .flat_map(once_per_batch)
             .scan((tf.zeros([0], tf.int32), tf.constant(0, tf.int64)), serve)
@@ -156,7 +155,9 @@ class Syllabus:
         images = tf.nest.flatten(batches.element_spec)[place]
         for measure in self._measures:
             pixels.check_batch(images.shape, images.dtype, measure.value_range)
-            ordering.check_size(measure, (images.shape[0] or 1) * self.window, images.shape[1:])
+            ordering.check_size(
+                measure, (images.shape[0] or 1) * self.window, images.shape[1:], images.dtype
+            )
         elements.check_batched_together(batches.element_spec, images)
         if self.window > 1 and not images.shape[1:].is_fully_defined():
             raise InputError(

@@ -6,9 +6,10 @@ import tensorflow as tf
 
 
 def joined(batches: tf.data.Dataset, window: int) -> tf.data.Dataset:
-    """Turn batches, each a tuple of tensors, into `(tensors, batch sizes)` for each window."""
+    """Turn batches into `(flat tensors, batch sizes)` for each window."""
 
-    def sized(*parts: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    def sized(*element: Any) -> tuple[Any, tf.Tensor]:
+        parts = tuple(tf.nest.flatten(element))
         return parts, tf.shape(parts[0])[0]
 
     # batch() would crash on a short last batch, so that one is padded and the padding dropped.

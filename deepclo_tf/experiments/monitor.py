@@ -42,7 +42,7 @@ class Monitor(keras.callbacks.Callback):
         self.has_diverged = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._meter.tracker_was_reset()
+        self._meter.begin_epoch(self.params["steps"])
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._meter.follow_a_reset()
@@ -53,12 +53,13 @@ class Monitor(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         step = self.course.step
         self.on_step(step)
-        self._meter.read()
+        self._meter.end_step()
         if was_rolled_back := step <= self._step_before:
             self._meter.take_mean()
             self.history = [line for line in self.history if line["step"] <= step]
             self.stability = [each for each in self.stability if each["step"] <= step > 0]
         elif not math.isfinite(logs["loss"]):
+            self._meter.read()
             self.has_diverged = not (self.fitness and self.fitness._is_watching)
         self.model.stop_training |= self.has_diverged or step >= self.course.steps
         is_due = self.model.stop_training or (step % self.every == 0 and not was_rolled_back)
@@ -91,6 +92,7 @@ class Monitor(keras.callbacks.Callback):
         self.stability.append(dataclasses.asdict(reading))
 
     def get_state(self) -> Record:
+        self._meter.read()
         loss = (self._meter.total, self._meter.count)
         return {"history": self.history, "stability": self.stability, "loss": loss}
 

@@ -48,7 +48,7 @@ def normalised_mutual_information(pixels: tf.Tensor, bins: int) -> Distances:
 def cross_entropy(pixels: tf.Tensor, bins: int) -> Distances:
     """−Σ p_r log p_x, with one count added to every bin of both."""
     shares, surprises = _smoothed(pixels, bins)
-    return distances(lambda reference: products(shares, surprises, reference), tabular=True)
+    return distances(lambda reference: products(shares, surprises, reference))
 
 
 def kl_divergence(pixels: tf.Tensor, bins: int) -> Distances:
@@ -59,7 +59,7 @@ def kl_divergence(pixels: tf.Tensor, bins: int) -> Distances:
     def against(reference: tf.Tensor | None) -> tf.Tensor:
         return tf.maximum(products(shares, surprises, reference) - of_reference(own, reference), 0)
 
-    return distances(against, tabular=True)
+    return distances(against)
 
 
 def _from_entropies(pixels: tf.Tensor, bins: int, formula: FromEntropies) -> Distances:

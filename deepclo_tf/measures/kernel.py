@@ -32,10 +32,10 @@ class Distances(NamedTuple):
     contenders: Callable[..., tf.Tensor] | None = None
 
 
-def distances(against: Against, *, tabular: bool = False) -> Distances:
+def distances(against: Against) -> Distances:
     return Distances(
         row=lambda reference, candidates, first: tf.gather(against(reference), candidates),
-        table=(lambda: against(None)) if tabular else None,
+        table=lambda: against(None),
     )
 
 

@@ -8,6 +8,11 @@ import keras
 
 from deepclo_tf.errors import InputError
 
+_LOST = (
+    "The model's loss tracker was reset during an epoch, so the training loss is lost. In a batch "
+    "callback, call the model directly instead of model.evaluate()."
+)
+
 
 class LossMeter:
     """Takes differences of the model's own loss tracker, which it leaves as it is.
@@ -18,26 +23,36 @@ class LossMeter:
     def __init__(self, model: keras.Model) -> None:
         self._model = model
         self.total = self.count = 0.0
-        self._mark = (0.0, 0.0)
+        self._mark, self._is_behind = (0.0, 0.0), False
 
-    def tracker_was_reset(self) -> None:
-        self._mark = (0.0, 0.0)
+    def begin_epoch(self, steps: int | None) -> None:
+        self._mark, self._steps_left = (0.0, 0.0), steps
+        # Keras 3's evaluate() sets this to False, which betrays it at no cost to a step.
+        self._model.__dict__["stop_evaluating"] = None
+
+    def end_step(self) -> None:
+        if self._model.stop_evaluating is not None:
+            raise InputError(_LOST)
+        self._is_behind = True
+        self._steps_left = self._steps_left and self._steps_left - 1
+        # Validation resets the tracker before on_epoch_end, and an epoch's length may be unknown.
+        if not self._steps_left:
+            self.read()
 
     def read(self) -> None:
-        """Take in the step that has just ended."""
+        """Take in the steps since the last reading. It costs several percent of a small step."""
+        if not self._is_behind:
+            return
         total, count = self._reading()
         if count <= self._mark[1]:
-            raise InputError(
-                "The model's loss tracker missed a step, so the training loss is lost. In a batch "
-                "callback, call the model directly instead of model.evaluate(). In a custom "
-                "train_step, update the metric named 'loss'."
-            )
+            raise InputError(_LOST)
         self.total += total - self._mark[0]
         self.count += count - self._mark[1]
-        self._mark = (total, count)
+        self._mark, self._is_behind = (total, count), False
 
     def take_mean(self) -> float:
         """Return the mean since the last one was taken."""
+        self.read()
         mean = self.total / self.count if self.count else math.nan
         self.total = self.count = 0.0
         return mean
@@ -46,7 +61,7 @@ class LossMeter:
         """Reset a tracker that is not finite: it would stay so for the rest of the epoch."""
         if not math.isfinite(self._mark[0]):
             self._tracker.reset_state()
-            self.tracker_was_reset()
+            self._mark = (0.0, 0.0)
 
     def follow_a_reset(self) -> None:
         """Notice that another meter has cleared a spoilt tracker."""

@@ -7,12 +7,15 @@ It needs the `benchmark` extra, and prints the tables of docs/performance.md.
 
 import argparse
 import os
+import warnings
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+warnings.filterwarnings("ignore", "Order within one batch|fit ended at step")
 
 import fit_cost
 import memory_cost
 import ordering_cost
+import tensorflow as tf
 
 import deepclo_tf as clo
 
@@ -29,6 +32,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--repeats", type=int, default=9)
     arguments = parser.parse_args()
+    tf.get_logger().setLevel("ERROR")
     train = clo.datasets.load(arguments.data).train
     for name in arguments.only:
         rows = SECTIONS[name](train.images[:], train.labels, arguments.repeats)

@@ -1,7 +1,6 @@
 """A step of `fit` with a curriculum, against a plain one on a prefetched pipeline."""
 
 import functools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import timing
 
 import deepclo_tf as clo
 
-_STEPS = {8: 250, 128: 30}
+_STEPS = {8: 100, 128: 24}
 _WARM_UP = 5
 
 
@@ -25,7 +24,6 @@ class _Stopwatch(keras.callbacks.Callback):
 
 
 def against_plain_fit(images: np.ndarray, labels: np.ndarray, repeats: int) -> Iterator[list[str]]:
-    warnings.filterwarnings("ignore", "Order within one batch|fit ended at step")
     found = [_step_times(images, labels, batch, repeats) for batch in _STEPS]
     yield ["A step of fit with", *(f"Batch {batch}" for batch in _STEPS)]
     yield ["nothing", *(f"{1000 * np.median(times['plain'][:, 0]):.1f} ms" for times in found)]
@@ -41,6 +39,7 @@ def _step_times(
     )
     model.compile(keras.optimizers.SGD(0.01, 0.9), keras.losses.SparseCategoricalCrossentropy(True))
     steps = _WARM_UP + _STEPS[batch]
+    total = steps * (repeats + 1)
     batches = (
         tf.data.Dataset.from_tensor_slices((images, labels)).repeat().shuffle(2048).batch(batch)
     )
@@ -55,11 +54,14 @@ def _step_times(
         clo.Selection("stale"),
         clo.Selection("loss"),
     ):
-        total = steps * (repeats + 1)
         course = clo.Course(
             model, clo.Examples(images, labels), curriculum, steps=total, batch_size=batch
         )
         setups[f"`{curriculum.name}`"] = (course.dataset(), [course])
+    ahead = clo.Course(
+        model, clo.Examples(images, labels), clo.Pacing(), steps=total, batch_size=batch
+    )
+    setups["`pacing:entropy` and `.prefetch(2)`"] = (ahead.dataset().prefetch(2), [ahead])
 
     def turn(data: tf.data.Dataset, callbacks: list[Any]) -> np.ndarray:
         watch = _Stopwatch()

@@ -12,10 +12,10 @@ import ordering_cost
 import tensorflow as tf
 
 import deepclo_tf as clo
-from deepclo_tf.ordering import MAX_IMAGES, MAX_VALUES
+from deepclo_tf.ordering import MAX_BYTES, MAX_IMAGES
 
 # Buffers are allocated when a window begins, so a chain that takes minutes is not waited for.
-_PATIENCE = 20
+_PATIENCE = 12
 
 
 def of_the_largest_windows(images: np.ndarray, _: np.ndarray, repeats: int) -> Iterator[list[str]]:
@@ -24,8 +24,8 @@ def of_the_largest_windows(images: np.ndarray, _: np.ndarray, repeats: int) -> I
     cases += [(224, "uint8", measure) for measure in ("entropy", "kl", "ssim", "l1", "mi")]
     cases += [(224, "float32", measure) for measure in ("kl", "ssim")]
     for side, dtype, measure in cases:
-        count = min(MAX_IMAGES, MAX_VALUES // (side * side * 3)) // 8 * 8
         pool = ordering_cost.resized(images[:64], side).astype(dtype)
+        count = min(MAX_IMAGES, MAX_BYTES // pool[0].nbytes) // 8 * 8
         peak, seconds = _in_new_process(_stream, pool, measure, count // 8, 3 * count, _PATIENCE)
         held = count * pool[0].nbytes / 1e6
         took = f"{seconds:.1f}" if seconds < _PATIENCE else f"over {_PATIENCE}"

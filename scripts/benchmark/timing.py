@@ -11,6 +11,15 @@ def clocks() -> np.ndarray:
     return np.array([time.perf_counter(), time.process_time()])
 
 
+def wait_until_idle() -> None:
+    """Let a pipeline finish working ahead, so that it does not slow the next rival."""
+    while True:
+        start = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - start < 0.005:
+            return
+
+
 def in_turns(rivals: Mapping[str, Callable[[], np.ndarray]], repeats: int) -> dict[str, np.ndarray]:
     """Return each rival's (repeats, 2) times, after one turn to warm up."""
     times: dict[str, list[np.ndarray]] = {name: [] for name in rivals}
