@@ -17,8 +17,10 @@ from deepclo_tf.measures.registry import TABLE_1, MeasureLike, get
 
 Parts = tuple[tf.Tensor, ...]
 
-# Windows ordered ahead of training. Each is held in memory.
+# Windows ordered ahead of training. Each is held in memory, so large ones go one at a time.
 _AHEAD = 2
+_LARGE_BYTES = 2**25
+_USUAL_BATCH = 128
 
 
 class Syllabus:
@@ -126,9 +128,12 @@ class Syllabus:
             rows, turn = tf.cond(turn == self._turn, lambda: (rows, turn), redo_the_rest)
             return (rows, turn), rebuilt(windows.gather(parts, rows[start : start + size]))
 
+        images = tf.nest.flatten(batches.element_spec)[place]
+        count = self.window * (images.shape[0] or _USUAL_BATCH)
+        is_large = count * images.shape[1:].num_elements() * images.dtype.size > _LARGE_BYTES
         return (
             windows.joined(batches, self.window)
-            .map(ahead, num_parallel_calls=_AHEAD, deterministic=True)
+            .map(ahead, num_parallel_calls=1 if is_large else _AHEAD, deterministic=True)
             .flat_map(once_per_batch)
             .scan((tf.zeros([0], tf.int32), tf.constant(0, tf.int64)), serve)
         )
