@@ -25,6 +25,25 @@ def test_anchor_follows_the_definition(name, order):
     assert ours.numpy().tolist() == reference.order(images, name, order, "anchor")
 
 
+@pytest.mark.parametrize("order", ["asc", "desc"])
+@pytest.mark.parametrize("name", ["mi", "nmi", "iv"])
+def test_skipping_pairs_by_their_bounds_changes_no_chain(name, order):
+    # Few values over many levels press H(r,x) against log2 N, where the bounds are tight.
+    random = np.random.default_rng(1)
+    images = random.integers(0, random.integers(2, 256, (24, 1, 1, 1)), (24, 7, 5, 3), "uint8")
+    assert clo.order(images, name, order=order).numpy().tolist() == reference.order(
+        images, name, order
+    )
+
+
+def test_all_pairs_are_exact_for_bright_images_that_differ_by_one_level():
+    images = np.full((9, 40, 40, 3), 255, "uint8")
+    for image, count in zip(images, [0, 5, 2, 7, 1, 8, 3, 6, 4], strict=True):
+        image.flat[:count] = 254
+    for name in ("ssim", "l2"):
+        assert clo.order(images, name).numpy().tolist() == reference.order(images, name)
+
+
 @given(
     arrays("uint8", (10, 6, 5, 3), elements=st.integers(0, 3)),
     st.sampled_from(["entropy", "mi", "kl", "psnr"]),

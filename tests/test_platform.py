@@ -1,4 +1,4 @@
-"""What the package assumes of TensorFlow and Keras. An upgrade that changes one fails here first."""
+"""What the package assumes of TensorFlow and Keras. An upgrade that changes it fails here."""
 
 import keras
 import numpy as np

@@ -31,18 +31,25 @@ def against_plain_fit(images: np.ndarray, labels: np.ndarray, repeats: int) -> I
         yield [name, *(timing.ratio(times[name], times["plain"], 2) for times in found)]
 
 
-def _step_times(
-    images: np.ndarray, labels: np.ndarray, batch: int, repeats: int
-) -> dict[str, np.ndarray]:
+def model_and_batches(
+    images: np.ndarray, labels: np.ndarray, batch: int
+) -> tuple[keras.Model, tf.data.Dataset]:
     model = clo.models.build(
         "small_cnn", input_shape=images.shape[1:], num_classes=labels.max() + 1
     )
     model.compile(keras.optimizers.SGD(0.01, 0.9), keras.losses.SparseCategoricalCrossentropy(True))
-    steps = _WARM_UP + _STEPS[batch]
-    total = steps * (repeats + 1)
     batches = (
         tf.data.Dataset.from_tensor_slices((images, labels)).repeat().shuffle(2048).batch(batch)
     )
+    return model, batches
+
+
+def _step_times(
+    images: np.ndarray, labels: np.ndarray, batch: int, repeats: int
+) -> dict[str, np.ndarray]:
+    model, batches = model_and_batches(images, labels, batch)
+    steps = _WARM_UP + _STEPS[batch]
+    total = steps * (repeats + 1)
     setups = dict.fromkeys(["plain", "nothing, again (the noise)"], (batches.prefetch(2), []))
     for measure in ("entropy", "kl", "ssim", "psnr", "mi"):
         syllabus = clo.Syllabus(measure)
