@@ -13,6 +13,7 @@ import pytest
 
 from deepclo_tf.cli import main
 from deepclo_tf.experiments import checkpoints
+from deepclo_tf.models.inspection import leaf_layers
 from tests import toys
 from tests.experiments import runs
 
@@ -103,7 +104,6 @@ def test_mixed_precision_learns(tmp_path, precision):
     given = {"curriculum": "lgl+select:loss", "model": without_batch_statistics, "steps": 90}
     result = runs.train(tmp_path, precision=precision, **given | {"learning_rate": 0.2})
     assert result["test"]["accuracy"] > 0.6
-    assert (
-        keras.saving.load_model(tmp_path / "model.keras").layers[-1].dtype_policy.name == precision
-    )
+    layers = leaf_layers(keras.saving.load_model(tmp_path / "model.keras"))
+    assert {layer.dtype_policy.name for layer in layers if layer.weights} == {precision}
     assert toys.linear().dtype_policy.name == "float32"
