@@ -10,7 +10,7 @@ import numpy as np
 from deepclo_tf.datasets.data import Data, Split
 from deepclo_tf.datasets.pixels import chunks
 from deepclo_tf.datasets.splitting import VALIDATION_FRACTION, hold_out, rows_by_class
-from deepclo_tf.errors import InputError, number_in, whole_number
+from deepclo_tf.errors import InputError, number_in, one_of, whole_number
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,7 @@ def prepare(
     seed: int,
     validation_fraction: float = VALIDATION_FRACTION,
     label_noise: float = 0.0,
+    noise_kind: str = "uniform",
     imbalance: float = 1.0,
 ) -> Data:
     """Return the data with a validation split. The test split is never touched.
@@ -37,11 +38,13 @@ def prepare(
         validation_fraction: the share of each class to hold out, unless the source has such a
             split. Every class keeps a training example.
         label_noise: the fraction of non-test examples that get another class's label.
+        noise_kind: that class is any other ("uniform"), or the one with the "next" number.
         imbalance: above 1, non-test examples are dropped until class sizes fall exponentially,
             the largest being this many times the smallest.
     """
     fraction = number_in("validation_fraction", validation_fraction, "(0, 1)")
     label_noise = number_in("label_noise", label_noise, "[0, 1)")
+    noise_kind = one_of("noise_kind", noise_kind, ("uniform", "next"))
     imbalance = number_in("imbalance", imbalance, "[1, inf)")
     streams = np.random.SeedSequence(whole_number("seed", seed, least=0)).spawn(3)
     split_rng, tail_rng, noise_rng = map(np.random.default_rng, streams)
@@ -55,7 +58,8 @@ def prepare(
     if imbalance > 1:
         train, validation = _long_tail(train, validation, classes, imbalance, tail_rng)
     if label_noise > 0:
-        train, validation = _mislabel(train, validation, classes, label_noise, noise_rng)
+        reach = classes - 1 if noise_kind == "uniform" else 1
+        train, validation = _mislabel(train, validation, classes, reach, label_noise, noise_rng)
     return dataclasses.replace(data, train=train, validation=validation)
 
 
@@ -105,11 +109,16 @@ def _sample(split: Split, sizes: np.ndarray, rng: np.random.Generator) -> Split:
 
 
 def _mislabel(
-    train: Split, validation: Split, classes: int, fraction: float, rng: np.random.Generator
+    train: Split,
+    validation: Split,
+    classes: int,
+    reach: int,
+    fraction: float,
+    rng: np.random.Generator,
 ) -> tuple[Split, Split]:
     labels = np.concatenate([train.labels, validation.labels])
     # Drawn for every example, so that more noise keeps the wrong labels of less.
-    wrong = (labels + rng.integers(1, classes, len(labels))) % classes
+    wrong = (labels + rng.integers(1, reach + 1, len(labels))) % classes
     rows = rng.permutation(len(labels))[: round(fraction * len(labels))]
     labels[rows] = wrong[rows]
     return (

@@ -34,6 +34,9 @@ class Settings(DataSettings):
     )
     num_classes: Any = option(None, whole(2), "refuse data with another number of classes")
     label_noise: float = option(0.0, number("[0, 1)"), "share of non-test labels made wrong")
+    noise_kind: str = option(
+        "uniform", choice("uniform", "next"), "a wrong label is any other class, or the next"
+    )
     imbalance: float = option(
         1.0, number("[1, inf)"), "thin classes to a long tail with this ratio"
     )

@@ -43,6 +43,7 @@ class Study:
             seed=seed,
             validation_fraction=self._settings.validation_fraction,
             label_noise=self._settings.label_noise,
+            noise_kind=self._settings.noise_kind,
             imbalance=self._settings.imbalance,
         )
 

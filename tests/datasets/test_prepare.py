@@ -68,6 +68,15 @@ def test_noise_changes_exactly_that_fraction(sizes, noise, seed):
     assert fingerprint(data) == before
 
 
+@given(class_sizes, st.floats(0, 0.99), seeds)
+def test_class_dependent_noise_moves_labels_to_the_next_class(sizes, noise, seed):
+    data = data_of(sizes)
+    clean = prepare(data, seed=seed)
+    noisy = prepare(data, seed=seed, label_noise=noise, noise_kind="next")
+    assert len(wrong_ids(noisy, data)) == round(noise * sum(sizes))
+    assert set((noisy.train.labels - clean.train.labels) % len(sizes)) <= {0, 1}
+
+
 @pytest.mark.parametrize("sizes", [[1000, 1000, 1000, 1000], [1000, 900, 800, 50]])
 def test_imbalance_is_an_exponential_tail_over_train_and_validation(sizes):
     tail = prepare(data_of(sizes), seed=0, imbalance=125)
@@ -105,6 +114,7 @@ def test_the_seed_fixes_everything():
         {"seed": -1},
         {"validation_fraction": 0},
         {"label_noise": 40},
+        {"noise_kind": "pairs"},
         {"imbalance": 0.1},
         {"imbalance": 1000},
     ],
