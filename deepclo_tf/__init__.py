@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from deepclo_tf.callbacks.baseline import measure_baseline
     from deepclo_tf.callbacks.fitness import SyllabusFitness
     from deepclo_tf.callbacks.stability import Stability
+    from deepclo_tf.curricula.auto import Auto
     from deepclo_tf.curricula.course import Course
     from deepclo_tf.curricula.examples import Examples
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _PACKAGES = ("datasets", "measures", "models")
 _HOMES = {
+    "Auto": "curricula.auto",
     "Course": "curricula.course",
     "Examples": "curricula.examples",
     "LocalToGlobal": "curricula.local_to_global",
@@ -47,6 +49,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Auto",
     "Course",
     "Examples",
     "InputError",

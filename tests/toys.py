@@ -16,6 +16,13 @@ def task(count=120, classes=6, seed=0):
     return images, labels
 
 
+def mislabelled(labels, share):
+    """Give that share of the labels to one of the other classes."""
+    rng, classes = np.random.default_rng(0), labels.max() + 1
+    wrong = (labels + rng.integers(1, classes, len(labels))) % classes
+    return np.where(rng.permutation(len(labels)) < share * len(labels), wrong, labels)
+
+
 def ids_of(images):
     images = np.asarray(images).astype(int)
     return images[:, 0, 0, 0] * 256 + images[:, 0, 1, 0]

@@ -7,6 +7,7 @@ from deepclo_tf.experiments.records import Record
 
 def describe(result: Record, folder: Path) -> str:
     lines = [_decision(each, result["tolerance"]) for each in result["decisions"]]
+    lines += result["explanation"]
     run = f"{result['curriculum']}, seed {result['seed']}"
     if result["status"] == "diverged":
         lines.append(f"{run}: diverged after {result['steps']:,} steps. Lower --learning-rate.")

@@ -1,7 +1,9 @@
 """A curriculum at work in `model.fit`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,7 +12,7 @@ import tensorflow as tf
 
 from deepclo_tf.costs import PURPOSES, Cost
 from deepclo_tf.curricula import feed
-from deepclo_tf.curricula.curriculum import Curriculum, Lesson, Setting, State
+from deepclo_tf.curricula.curriculum import Curriculum, Lesson, Setting, State, needs_of
 from deepclo_tf.curricula.examples import Examples
 from deepclo_tf.curricula.learner import Learner, LossRecord
 from deepclo_tf.curricula.planner import Planner
@@ -21,7 +23,7 @@ from deepclo_tf.curricula.stages import Stages
 from deepclo_tf.curricula.train_step import TappedStep
 from deepclo_tf.errors import InputError, whole_number
 from deepclo_tf.training import distribution, versions
-from deepclo_tf.training.snapshot import check_compiled
+from deepclo_tf.training.snapshot import Snapshot, check_compiled, training_variables
 
 STATE_VERSION = 1
 # Batches that may be looked at outside fit before a missing callback is assumed.
@@ -40,8 +42,8 @@ class Course(keras.callbacks.Callback):
 
     Args:
         model: your compiled classifier. It stays a plain model.
-        curriculum: `Pacing`, `LocalToGlobal`, `Selection`, `Resolution` or a sum of them. With
-            None, the examples are shuffled.
+        curriculum: `Auto`, or `Pacing`, `LocalToGlobal`, `Selection`, `Resolution` or a sum of
+            those. With None, the examples are shuffled.
         steps: the length of training, by which the curriculum paces itself.
         backups: curricula for `SyllabusFitness` to try in turn, before it falls back to shuffling.
         augment: TensorFlow ops on a batch of images, run after the choice of examples and before
@@ -89,7 +91,7 @@ class Course(keras.callbacks.Callback):
             lambda source: self._scores.look_up(source, self._setting),
         )
         curricula = [completed(each) for each in (curriculum or Shuffle(), *backups, Shuffle())]
-        self._needs = frozenset().union(*(each._needs for each in curricula))
+        self._needs = needs_of(curricula)
         if backups:
             self._check_replaceable()
         if learning_rate is not None and versions.has_schedule(model.optimizer):
@@ -98,6 +100,7 @@ class Course(keras.callbacks.Callback):
             )
         for each in curricula:
             each._begin(self._setting)
+        self._needs = needs_of(curricula)
         self._planner = Planner(curricula, batch_size)
         self._stages = Stages(curricula[0], model, steps)
         self.steps = self._stages.steps
@@ -128,6 +131,11 @@ class Course(keras.callbacks.Callback):
     def groups(self) -> list[list[int]] | None:
         """With `LocalToGlobal`, the classes that each stage has added."""
         return self._stages.groups
+
+    @property
+    def explanation(self) -> list[str]:
+        """With `Auto`, what it has found and chosen so far, a finding to a line."""
+        return self._pool._explanation()
 
     @property
     def never_served(self) -> np.ndarray:
@@ -173,9 +181,7 @@ class Course(keras.callbacks.Callback):
         self._stages.begin_fit()
         self._tapped = None
         if self._needs & _IN_THE_LOOP or self._scores.has_trained_teacher:
-            self._tapped = TappedStep(
-                learner, masks="mask" in self._needs, taps="losses" in self._needs
-            )
+            self._tapped = TappedStep(learner, self._needs)
         self._plain_function = self.model.train_function
         self._function = self._tapped.train_function() if self._tapped else self._plain_function
         self._has_checked_inputs = False
@@ -197,16 +203,36 @@ class Course(keras.callbacks.Callback):
 
     def _take_step(self, iterator: Any) -> Any:
         self.model.__dict__["train_function"] = self._plain_function
+        logs = self._train_once(iterator, self.costs["training"])
+        if "reviews" in self._needs:
+            self._pool._review(self.step, functools.partial(self._detour, iterator))
+        return logs
+
+    def _train_once(self, iterator: Any, cost: Cost) -> Any:
         lesson = self._next_lesson()
-        with self.costs["training"].timed():
+        with cost.timed():
             clock = self._stages.begin_step(self.step)
             if self._learning_rate is not None:
                 versions.set_learning_rate(self._optimizer, self._learning_rate(*clock))
             if self._tapped:
-                self._tapped.set_active(lesson.active)
+                self._tapped.prepare_for(lesson)
             logs = self._function(iterator)
             self._finish(lesson)
+        cost.add(Cost(1, len(lesson.ids)))
         return logs
+
+    @contextlib.contextmanager
+    def _detour(self, iterator: Any, steps: int) -> Iterator[None]:
+        """Train on and come back, inside one of fit's steps: its count and logs never know."""
+        tallies = [variable for metric in self.model.metrics for variable in metric.variables]
+        start, step = Snapshot([*training_variables(self.model), *tallies]), self.step
+        try:
+            for _ in range(steps):
+                self._train_once(iterator, self.costs["discarded"])
+            yield
+        finally:
+            start.restore()
+            self._planner.step = step
 
     def _finish(self, lesson: Lesson) -> None:
         if not self._planner.served:
@@ -220,7 +246,10 @@ class Course(keras.callbacks.Callback):
         self._planner.retire()
         self._was_served[lesson.ids] = True
         self._active = lesson.active
-        self.costs["training"].add(Cost(1, len(lesson.ids)))
+
+    @property
+    def _pool(self) -> Curriculum:
+        return self._planner.curricula[0].parts[0]
 
     def _next_lesson(self) -> Lesson:
         return self._planner.upcoming()
@@ -273,6 +302,8 @@ class Course(keras.callbacks.Callback):
             raise InputError(
                 "LGL cannot start or stop mid-run, so it cannot be judged, replaced or a backup."
             )
+        if "reviews" in self._needs:
+            raise InputError("auto judges itself. Use it without a fitness check or backups.")
 
     def _discard(self, steps: int) -> None:
         kept = self.costs["training"]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -24,12 +25,13 @@ ROLES = ("pool of examples", "selection", "resolution")
 
 
 class Lesson(NamedTuple):
-    """One step's work. None means equal weights, all classes and the full size."""
+    """One step's work. None means equal weights, all classes, the full size and right labels."""
 
     ids: np.ndarray
     weights: np.ndarray | None = None
     active: np.ndarray | None = None
     scale: float | None = None
+    wrong_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Request:
 
 
 Draw = Callable[[int], Lesson]
+# `with detour(steps):` trains that many steps, and undoes them at the end of the block.
+Detour = Callable[[int], AbstractContextManager[None]]
 
 
 class Curriculum:
@@ -65,8 +69,9 @@ class Curriculum:
 
     name: str
     _role: ClassVar[str] = ROLES[0]
-    # Any of "model", "losses", "weights", "mask" and "resize".
+    # Any of "model", "losses", "weights", "mask", "resize" and "reviews". Final after `_begin`.
     _needs: frozenset[str] = frozenset()
+    _full_size_from = 0
 
     def _begin(self, setting: Setting) -> None:
         """Check the setting, compute what is needed, and start at step 0."""
@@ -75,6 +80,12 @@ class Curriculum:
     def _lesson(self, request: Request, draw: Draw) -> Lesson:
         """Return the lesson. `draw(count)` asks the curriculum in the role before."""
         raise NotImplementedError
+
+    def _review(self, step: int, detour: Detour) -> None:
+        """Take stock after `step` steps. Only called with the need "reviews"."""
+
+    def _explanation(self) -> list[str]:
+        return []
 
     def _get_state(self) -> State:
         return {}
@@ -97,7 +108,9 @@ class Combination(Curriculum):
     def __init__(self, parts: list[Curriculum]) -> None:
         self.name = "+".join(part.name for part in parts if part.name != "shuffle") or "shuffle"
         self.parts = sorted(map(copy.copy, parts), key=lambda part: ROLES.index(part._role))
-        self._needs = frozenset().union(*(part._needs for part in parts))
+        self._needs = needs_of(parts)
+        if "reviews" in self._needs and len(parts) > 1:
+            raise InputError("auto chooses for itself, so it does not combine. Use it alone.")
         for first, second in zip(self.parts, self.parts[1:], strict=False):
             if first._role == second._role:
                 raise InputError(
@@ -108,6 +121,8 @@ class Combination(Curriculum):
     def _begin(self, setting: Setting) -> None:
         for part in self.parts:
             part._begin(setting)
+        self._needs = needs_of(self.parts)
+        self._full_size_from = max(part._full_size_from for part in self.parts)
 
     def plan(self, request: Request) -> Lesson:
         return self._from_part(len(self.parts) - 1, request, request.count)
@@ -125,6 +140,10 @@ class Combination(Curriculum):
 
     def _parts(self) -> list[Curriculum]:
         return self.parts
+
+
+def needs_of(curricula: Iterable[Curriculum]) -> frozenset[str]:
+    return frozenset().union(*(each._needs for each in curricula))
 
 
 def random_stream(seed: int, purpose: str, *position: int) -> np.random.Generator:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from deepclo_tf.curricula.curriculum import Lesson, Setting
 from deepclo_tf.curricula.resolution import resized
-from deepclo_tf.curricula.streams import without_lookahead
+from deepclo_tf.curricula.streams import without_autotuning, without_lookahead
 
 Augment = Callable[..., tf.Tensor]
 
@@ -56,7 +56,7 @@ def batches(
             images = resized(images, scale)
         return (images, labels, weights) if is_weighted else (images, labels)
 
-    return without_lookahead(tf.data.Dataset.counter().map(batch))
+    return without_autotuning(without_lookahead(tf.data.Dataset.counter().map(batch)))
 
 
 def _needs_seed(augment: Augment) -> bool:

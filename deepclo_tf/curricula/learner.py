@@ -66,6 +66,15 @@ class Learner:
     def entropies(self, ids: np.ndarray, active: np.ndarray) -> np.ndarray:
         return self._over(ids, lambda ids: predictions.entropies(self._logs(ids, active)))
 
+    def log_shares(self, ids: np.ndarray, view: Callable[[tf.Tensor], tf.Tensor]) -> np.ndarray:
+        """Return (N, classes) log-probabilities, with `view` applied to the model's inputs."""
+        return self._over(
+            ids,
+            lambda ids: predictions.log_probabilities(
+                self.forward(view(self.inputs(ids))), self.gives_logits, None
+            ),
+        )
+
     def restricted(self, labels: Any, outputs: Any, active: tf.Tensor) -> tuple[Any, tf.Tensor]:
         """Return labels and outputs for a softmax over the active classes alone."""
         logits = outputs = predictions.single_output(outputs)

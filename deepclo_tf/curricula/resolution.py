@@ -1,5 +1,6 @@
 """Progressive resolution: small images first, the full size last."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,9 +28,10 @@ class Resolution(Curriculum):
 
     def _begin(self, setting: Setting) -> None:
         super()._begin(setting)
+        self._full_size_from = math.ceil(setting.steps * self._scales.index(1) / len(self._scales))
         inputs = setting.learner.inputs(np.arange(1))
         for scale in self._scales:
-            small = resized(inputs, tf.constant(scale))
+            small = resized(inputs, scale)
             try:
                 # Traced, not run: a graph checks every shape, whereas Keras may skip eager checks.
                 setting.learner.forward.get_concrete_function(tf.TensorSpec(small.shape))
@@ -41,11 +43,14 @@ class Resolution(Curriculum):
                 ) from error
 
     def _lesson(self, request: Request, draw: Draw) -> Lesson:
-        part = min(request.step * len(self._scales) // self._setting.steps, len(self._scales) - 1)
-        return draw(request.count)._replace(scale=self._scales[part])
+        return draw(request.count)._replace(scale=self._scale_at(request.step))
+
+    def _scale_at(self, step: int) -> float:
+        part = step * len(self._scales) // self._setting.steps
+        return self._scales[min(part, len(self._scales) - 1)]
 
 
-def resized(images: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+def resized(images: tf.Tensor, scale: tf.Tensor | float) -> tf.Tensor:
     """Return float32 images with each side multiplied by `scale`."""
     if images.shape.rank == 3:
         return resized(images[..., None], scale)[..., 0]

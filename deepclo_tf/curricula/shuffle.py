@@ -91,7 +91,7 @@ def completed(curriculum: Any) -> Combination:
     """Return a copy of the curriculum that draws from all examples unless it has its own pool."""
     if not isinstance(curriculum, Curriculum):
         raise InputError(
-            f"Expected Pacing, LocalToGlobal, Selection, Resolution or a sum of them; received "
+            f"Expected Auto, Pacing, LocalToGlobal, Selection, Resolution or a sum; received "
             f"{curriculum!r}. A Syllabus goes on the dataset: course.dataset().apply(syllabus)."
         )
     parts = curriculum._parts()

@@ -1,4 +1,4 @@
-"""What the stages of Local to Global Learning mean for the optimizer and for early stopping."""
+"""What the stages of a curriculum mean for the optimizer and for early stopping."""
 
 import bisect
 import warnings
@@ -13,13 +13,14 @@ from deepclo_tf.training.snapshot import Snapshot
 
 
 class Stages:
-    """A course's stages. Every other curriculum has a single one."""
+    """A course's stages. Every curriculum but LGL has a single one."""
 
     def __init__(self, curriculum: Combination, model: keras.Model, steps: int) -> None:
         pool = curriculum.parts[0]
         self._lgl = pool if isinstance(pool, LocalToGlobal) else None
         self._ends = self._lgl._ends if self._lgl else [steps]
         self.starts, self.steps = [0, *self._ends[:-1]], self._ends[-1]
+        self._whole_task_from = max(self.starts[-1], curriculum._full_size_from)
         self._fresh_optimizer = None
         if self._lgl and self._lgl._restart:
             self._fresh_optimizer = Snapshot(versions.built_optimizer_variables(model))
@@ -34,8 +35,8 @@ class Stages:
         self._held = {each: self._held.get(each, each.start_from_epoch) for each in stoppers}
 
     def begin_epoch(self, epoch: int, step: int) -> None:
-        # Until the last stage, validation loss is mostly about classes not yet trained.
-        if step < self.starts[-1]:
+        # Until then, validation loss is mostly about classes or a size not yet trained.
+        if step < self._whole_task_from:
             for stopper, own_start in self._held.items():
                 stopper.start_from_epoch = max(own_start, epoch + 1)
 

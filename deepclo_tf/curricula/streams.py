@@ -13,6 +13,13 @@ def without_lookahead(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
+def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Do without tf.data's tuning thread, for which the end of a long `fit` can wait a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def pipeline_counter() -> tf.Variable:
     """Return a plain variable on the host, even inside a strategy's scope or a graph."""
 

@@ -1,4 +1,4 @@
-"""The model's own training step, with a class mask and a tap on each example's loss."""
+"""The model's own training step, with a class mask, weights for doubtful labels and a loss tap."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,6 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from deepclo_tf.curricula import wrong_labels
+from deepclo_tf.curricula.curriculum import Lesson
 from deepclo_tf.curricula.learner import Learner
 from deepclo_tf.errors import InputError
 from deepclo_tf.training import distribution, predictions
@@ -22,15 +24,17 @@ class TappedStep:
     The model's `compute_loss` and `compute_metrics` are overridden only during a step.
     """
 
-    def __init__(self, learner: Learner, *, masks: bool, taps: bool) -> None:
+    def __init__(self, learner: Learner, needs: frozenset[str]) -> None:
+        masks, taps, doubts = (need in needs for need in ("mask", "losses", "reviews"))
         self._learner, self._model = learner, learner.model
         self._strategy = self._model.distribute_strategy
         with self._strategy.scope():
             self._active = tf.Variable([True] * learner.classes, trainable=False) if masks else None
             self._losses = _per_replica(tf.zeros([0]), tf.TensorShape([None])) if taps else None
+            self._wrong_share = tf.Variable(0.0, trainable=False) if doubts else None
             self._magnitude = _per_replica(tf.zeros([]), None)
         self._read_losses = distribution.gatherer(self._strategy, self._losses)
-        self._assigned: np.ndarray | None = None
+        self._latest = Lesson(np.arange(0))
 
     def train_function(self) -> Callable[[Any], Any]:
         model = self._model
@@ -47,10 +51,12 @@ class TappedStep:
 
         return run
 
-    def set_active(self, active: np.ndarray | None) -> None:
-        if self._active is not None and active is not self._assigned:
-            self._active.assign(active)
-            self._assigned = active
+    def prepare_for(self, lesson: Lesson) -> None:
+        if self._active is not None and lesson.active is not self._latest.active:
+            self._active.assign(lesson.active)
+        if self._wrong_share is not None and lesson.wrong_share != self._latest.wrong_share:
+            self._wrong_share.assign(lesson.wrong_share or 0.0)
+        self._latest = lesson
 
     def losses(self, count: int) -> np.ndarray:
         """Return the latest step's loss on each of its `count` examples."""
@@ -79,7 +85,12 @@ class TappedStep:
     def _seeing(self, method: Callable[..., Any], *, is_loss: bool) -> Callable[..., Any]:
         @tf.autograph.experimental.do_not_convert
         def override(
-            x: Any = None, y: Any = None, y_pred: Any = None, *rest: Any, **more: Any
+            x: Any = None,
+            y: Any = None,
+            y_pred: Any = None,
+            sample_weight: Any = None,
+            *rest: Any,
+            **more: Any,
         ) -> Any:
             if self._active is not None:
                 labels, y_pred = self._learner.restricted(y, y_pred, self._active)
@@ -88,9 +99,16 @@ class TappedStep:
                 self._magnitude.assign(_magnitude(x))
                 if self._losses is not None:
                     self._losses.assign(predictions.example_losses(self._model, y, y_pred))
-            return method(x, y, y_pred, *rest, **more)
+                if self._wrong_share is not None:
+                    sample_weight = self._doubting(y, y_pred, sample_weight)
+            return method(x, y, y_pred, sample_weight, *rest, **more)
 
         return override
+
+    def _doubting(self, labels: Any, outputs: Any, weights: Any) -> tf.Tensor:
+        shares = predictions.label_shares(labels, outputs, self._learner.gives_logits)
+        trust = wrong_labels.trust(shares, self._wrong_share, self._learner.classes)
+        return trust if weights is None else trust * tf.reshape(tf.cast(weights, tf.float32), [-1])
 
 
 def _magnitude(inputs: Any) -> tf.Tensor:

@@ -86,8 +86,15 @@ def _resolution(variant: str, options: dict[str, Any], scores: ScoreSources) -> 
     return clo.Resolution(**options)
 
 
+def _auto(variant: str, options: dict[str, Any], scores: ScoreSources) -> Any:
+    if variant:
+        raise InputError("auto has no variant. Write auto, or auto,steps=600.")
+    return clo.Auto()
+
+
 FAMILIES = {
     "shuffle": Family("weighted", {}, _shuffle),
+    "auto": Family("", {}, _auto),
     # A syllabus orders the batches of a shuffled course, so the run applies it to the dataset.
     "syllabus": Family(
         "a measure; with none, drawn by the seed",

@@ -24,6 +24,7 @@ def write(
     result = _unfinished(settings, course.costs, trainer.seconds()) | {
         "stability": trainer.monitor.stability,
         "groups": course.groups,
+        "explanation": course.explanation,
         "never_served": course.never_served,
     }
     if fitness := trainer.fitness:
@@ -71,5 +72,6 @@ def _unfinished(settings: RunSettings, costs: Mapping[str, Cost], seconds: float
         "tolerance": None,
         "stability": [],
         "groups": None,
+        "explanation": [],
         "never_served": None,
     }

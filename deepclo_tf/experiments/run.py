@@ -1,6 +1,7 @@
 """One run: an arm trained with one seed, resumable, into one folder."""
 
 import dataclasses
+import functools
 import importlib.util
 import time
 from pathlib import Path
@@ -113,13 +114,16 @@ class Run:
 
     def _assemble(self, cache: Path | None) -> Assembly:
         settings, data = self.settings, self._study.prepared(self.settings.seed)
-        model = task.build_model(
-            settings,
-            data.image_shape,
-            len(data.class_names),
-            seed=settings.seed,
-            variable_size=any(part.family == "resolution" for part in self.arm.all_parts),
+        build = functools.partial(
+            task.build_model, settings, data.image_shape, len(data.class_names), seed=settings.seed
         )
+        families = {part.family for part in self.arm.all_parts}
+        try:
+            model = build(variable_size=bool(families & {"resolution", "auto"}))
+        except InputError:
+            if "auto" not in families:
+                raise
+            model = build(variable_size=False)
         task.compile_model(model, settings)
         return Assembly(self.arm, settings, self._study.loaded, data, model, cache)
 

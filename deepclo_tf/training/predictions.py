@@ -55,6 +55,19 @@ def log_probabilities(outputs: ArrayLike, logits: bool, active: np.ndarray | Non
     return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
 
 
+def label_shares(labels: tf.Tensor, outputs: Any, logits: bool) -> tf.Tensor:
+    """Return the probability that each output gives its label, in graph ops."""
+    shares = tf.cast(single_output(outputs), tf.float32)
+    if shares.shape[-1] == 1:
+        shares = tf.sigmoid(shares) if logits else shares
+        shares = tf.concat([1 - shares, shares], axis=1)
+    elif logits:
+        shares = tf.nn.softmax(shares)
+    if labels.shape.rank == 1 or labels.shape[-1] == 1:
+        labels = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), shares.shape[-1])
+    return tf.reduce_sum(shares * tf.cast(labels, tf.float32), axis=1)
+
+
 def entropies(log_shares: np.ndarray) -> np.ndarray:
     """Return each prediction's entropy in bits."""
     return -(np.exp(log_shares) * log_shares).sum(axis=1) / np.log(2)

@@ -32,7 +32,7 @@ def _added_times(
     course = clo.Course(
         model, clo.Examples(images, labels), clo.Pacing(), steps=10**6, batch_size=batch
     )
-    tapped = TappedStep(course._setting.learner, masks=True, taps=True)
+    tapped = TappedStep(course._setting.learner, frozenset({"mask", "losses"}))
     plain, prefetched = model.train_function, iter(batches.prefetch(2))
 
     def on(data: Any, function: Callable[..., Any] = plain) -> Callable[[], Any]:

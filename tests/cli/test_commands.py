@@ -105,6 +105,7 @@ def test_help_needs_no_tensorflow_and_the_library_no_plotting():
         ("lgl", 0.9),
         ("select", 0.9),
         ("resolution", 0.9),
+        ("auto", 0.95),
     ],
 )
 def test_each_family_learns_digits_with_default_options(tmp_path, curriculum, least):

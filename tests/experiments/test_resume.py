@@ -18,18 +18,23 @@ from tests.experiments import runs
 pytestmark = pytest.mark.filterwarnings("ignore:.*no backup is left")
 
 SETTINGS = {"optimizer": "adam", "augment": "standard"}
-KILLED_AT_STEP_15 = """
+KILLED = """
 import json, os, pathlib, signal, sys
 from deepclo_tf.experiments.progress import Progress
 from tests.experiments import runs
 
-Progress.step = lambda self, step: step == 15 and os.kill(os.getpid(), signal.SIGKILL)
-runs.train(pathlib.Path(sys.argv[1]), checkpoint_seconds=0, **json.loads(sys.argv[2]))
+Progress.step = lambda self, step: step == int(sys.argv[1]) and os.kill(os.getpid(), signal.SIGKILL)
+runs.train(pathlib.Path(sys.argv[2]), checkpoint_seconds=0, **json.loads(sys.argv[3]))
 """
 
 
 def at_step(monkeypatch, wanted, action):
     monkeypatch.setattr(Progress, "step", lambda self, step: step == wanted and action())
+
+
+def kill(step, out, given):
+    command = [sys.executable, "-c", KILLED, str(step), out, json.dumps(given)]
+    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
 
 
 def assert_ends_as_if_unbroken(broken, monkeypatch, *, resumes_at, **given):
@@ -41,6 +46,7 @@ def assert_ends_as_if_unbroken(broken, monkeypatch, *, resumes_at, **given):
     toys.assert_same(runs.weights(broken), runs.weights(unbroken))
     for key in ("total_steps", "examples_forwarded", "test", "never_served", "groups", "stability"):
         assert result[key] == expected[key]
+    assert result["explanation"] == expected["explanation"]
     for key, found, wanted in (
         ("omega", result["decisions"], expected["decisions"]),
         ("loss", runs.history(broken), runs.history(unbroken)),
@@ -73,9 +79,18 @@ def slow(arm):
 )
 def test_sigkill(tmp_path, monkeypatch, arm):
     given, out = SETTINGS | {"curriculum": arm}, tmp_path / "run"
-    command = [sys.executable, "-c", KILLED_AT_STEP_15, out, json.dumps(given)]
-    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+    kill(15, out, given)
     assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=range(1, 15), **given)
+
+
+def test_sigkill_during_a_trial_of_auto(tmp_path, monkeypatch):
+    data, out = runs.write_npz(tmp_path / "data.npz", **runs.arrays(1200)), tmp_path / "run"
+    given = {"curriculum": "auto", "data": data, "label_noise": 0.3, "optimizer": "adam"}
+    given |= {"steps": 200, "batch_size": 32}
+    kill(45, out, given)
+    (auto,) = checkpoints.load(out / "checkpoint.npz")["course"]["planner"]["curricula"][0]["parts"]
+    assert auto["choices"]["on_trial"] == "weighting"
+    assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=[44], **given)
 
 
 def test_ctrl_c_saves_the_step_it_was_on(tmp_path, monkeypatch):

@@ -92,6 +92,20 @@ def test_workers_match_one_process_and_resume_after_one_is_killed(tmp_path, arm,
     assert (found["costs"]["discarded"]["steps"] > 0) == rolls_back
 
 
+@pytest.mark.slow
+def test_workers_reach_the_choices_of_auto_together(tmp_path):
+    arguments = [*flags(tmp_path, "auto,steps=200"), "--label-noise", "0.3", "--optimizer", "adam"]
+    runs.write_npz(tmp_path / "data.npz", **runs.arrays(1200))
+    alone, chief, other = (tmp_path / name for name in ("alone", "chief", "other"))
+    assert main([*arguments, "--out", str(alone)]) == 0
+    assert on_two_workers(arguments, [chief, other])[0] == [0, 0]
+    found, wanted = (json.loads((each / "result.json").read_text()) for each in (chief, alone))
+    assert found["explanation"] == wanted["explanation"]
+    assert found["costs"]["discarded"]["steps"] == 10
+    for weights, expected in zip(runs.weights(chief), runs.weights(alone), strict=True):
+        np.testing.assert_allclose(weights, expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("config", ["{", '{"cluster": {"worker": ["127.0.0.1:1"]}}'])
 def test_a_broken_tf_config_is_named(tmp_path, monkeypatch, capsys, config):
     monkeypatch.setenv("TF_CONFIG", config)

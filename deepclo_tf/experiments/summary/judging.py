@@ -121,6 +121,9 @@ def _remarks(runs: Runs) -> Iterator[str]:
             f"It diverged on {len(runs.diverged)} of {text.counted(len(runs.results), 'seed')} "
             f"({text.listed(runs.diverged)}), so it has no score. Try a lower learning rate."
         )
+    first = min(runs.results, default=None)
+    if first is not None and (findings := runs.results[first].get("explanation")):
+        yield f"With seed {first}: {' '.join(findings)}"
     window = re.search(r",\s*window\s*=\s*(\d+)", runs.name, re.IGNORECASE)
     if _family(runs.name) == "syllabus" and (window is None or int(window[1]) <= 1):
         yield "Without window= above 1 it reorders one batch, which cannot change the gradient."
