@@ -10,7 +10,7 @@ from deepclo_tf.experiments.records import BASELINE, WEIGHTED_BASELINE, Comparis
 from deepclo_tf.experiments.settings import ComparisonSettings, Settings
 from deepclo_tf.experiments.study import Study
 
-DEFAULT_ARMS = ("syllabus:mi", "pacing:entropy", "select:learnable")
+DEFAULT_ARMS = ("auto", "syllabus:mi", "pacing:entropy", "select:learnable")
 # Classes are skewed if the largest is more than this many times the smallest.
 _SKEW = 2
 
