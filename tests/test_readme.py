@@ -23,6 +23,7 @@ def test_examples_train_to_the_end(seed):
     assert np.mean(predicted == names["labels"]) > 0.9
     exec(EXAMPLES[1], names)
     assert names["course"].step == 200
+    assert "the labels are trusted" in names["course"].explanation[-1]
 
 
 def test_links_lead_somewhere():
