@@ -17,6 +17,8 @@ _FEWEST_STEPS = 200
 _SMALLEST_PROBE = 40
 _SCALES = (0.5, 0.75, 1.0)
 _SMALLEST_SIDE = 16
+# A network needs several hundred steps to adapt to each size, a cost that no early trial can see.
+_FEWEST_STEPS_TO_SHRINK = 2500
 # Shares of training.
 _SIZE_REVIEW = 0.1
 _LABEL_REVIEWS = (0.2, 0.5)
@@ -42,8 +44,8 @@ class _Choices:
 class Auto(Pool):
     """Use what suits the data and the model, check it on a probe, and otherwise shuffle.
 
-    It starts on small images if the model takes any size. If many labels seem wrong, it gives
-    less weight to those that the model finds implausible. Each aid is tried against training
+    A long run starts on small images if the model takes any size. If many labels seem wrong, it
+    gives less weight to those that the model finds implausible. Each aid is tried against training
     without it, and dropped if it does clearly worse. `course.explanation` says what it found.
     """
 
@@ -69,6 +71,12 @@ class Auto(Pool):
         side = min(self._setting.learner.inputs(np.arange(1)).shape[1:3])
         if _SMALLEST_SIDE / side > _SCALES[1]:
             self._say(f"Full size throughout: images of {side} pixels are too small to shrink.")
+            return
+        if self._setting.steps < _FEWEST_STEPS_TO_SHRINK:
+            self._say(
+                f"Full size throughout: in fewer than {_FEWEST_STEPS_TO_SHRINK:,} steps, adapting "
+                "to each size can cost more than small images save."
+            )
             return
         self._sizes = Resolution([max(scale, _SMALLEST_SIDE / side) for scale in _SCALES])
         try:

@@ -41,6 +41,11 @@ def any_size():
     return model
 
 
+@pytest.fixture
+def short_runs_may_shrink(monkeypatch):
+    monkeypatch.setattr("deepclo_tf.curricula.auto._FEWEST_STEPS_TO_SHRINK", STEPS)
+
+
 def test_with_clean_labels_and_one_size_it_shuffles_and_returns_the_probe():
     model = quick_linear()
     received = toys.received_by(model)
@@ -92,6 +97,7 @@ def test_labels_that_teach_nothing_are_not_called_wrong():
     assert course.costs["discarded"].steps == 0
 
 
+@pytest.mark.usefixtures("short_runs_may_shrink")
 def test_small_images_are_kept_where_they_show_enough_and_early_stopping_waits():
     model, (images, labels) = any_size(), two_textures([[40, 40]] * 2, [[200, 200]] * 2)
     received = toys.received_by(model)
@@ -102,6 +108,7 @@ def test_small_images_are_kept_where_they_show_enough_and_early_stopping_waits()
     assert course.explanation[1].endswith("with small images and 100.0% without. Kept.")
 
 
+@pytest.mark.usefixtures("short_runs_may_shrink")
 def test_small_images_are_dropped_where_the_class_is_in_the_detail():
     model, (images, labels) = any_size(), two_textures([[0, 220]] * 2, [[0, 0], [220, 220]])
     received = toys.received_by(model)
@@ -112,6 +119,7 @@ def test_small_images_are_dropped_where_the_class_is_in_the_detail():
     assert (np.argmax(model(images), axis=1) == labels).all()
 
 
+@pytest.mark.usefixtures("short_runs_may_shrink")
 def test_a_model_of_one_size_gets_that_size():
     layers = [keras.Input((32, 32, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
     model = keras.Sequential(layers)
@@ -120,6 +128,16 @@ def test_a_model_of_one_size_gets_that_size():
     course = clo.Course(model, examples, clo.Auto(), steps=STEPS)
     assert course.explanation == ["Full size throughout: the model does not take smaller images."]
     assert course.dataset().element_spec[0].shape == (32, 32, 32, 1)
+
+
+@pytest.mark.parametrize(("steps", "first_side"), [(2499, 32), (2500, 16)])
+def test_only_a_long_run_starts_on_small_images(steps, first_side):
+    model, examples = any_size(), clo.Examples(*two_textures(np.zeros((2, 2)), np.ones((2, 2))))
+    received = toys.received_by(model)
+    course = clo.Course(model, examples, clo.Auto(), steps=steps)
+    model.fit(course.dataset(), steps_per_epoch=1, callbacks=[course], verbose=0)
+    assert [step[0].shape[1] for step in received] == [first_side]
+    assert ("fewer than 2,500 steps" in course.explanation[0]) == (first_side == 32)
 
 
 @pytest.mark.parametrize(("count", "steps"), [(120, 200), (1200, 20)])
