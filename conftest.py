@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["tests/training/mirrored_cases.py"]
+collect_ignore = ["tests/compat/mirrored_cases.py"]
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 

@@ -9,42 +9,42 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from deepclo_tf import datasets, measures, models
-    from deepclo_tf.callbacks.baseline import measure_baseline
-    from deepclo_tf.callbacks.fitness import SyllabusFitness
-    from deepclo_tf.callbacks.stability import Stability
     from deepclo_tf.curricula.auto import Auto
-    from deepclo_tf.curricula.course import Course
-    from deepclo_tf.curricula.examples import Examples
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
     from deepclo_tf.curricula.pacing import Pacing
     from deepclo_tf.curricula.resolution import Resolution
-    from deepclo_tf.curricula.scores import Scores
     from deepclo_tf.curricula.selection import Selection
-    from deepclo_tf.curricula.syllabus import Syllabus
-    from deepclo_tf.curricula.teacher import Teacher
+    from deepclo_tf.curricula.stability import Stability
+    from deepclo_tf.engine.course import Course
+    from deepclo_tf.engine.examples import Examples
     from deepclo_tf.errors import InputError
     from deepclo_tf.experiments.comparison import compare
-    from deepclo_tf.ordering import order
-    from deepclo_tf.patches import order_patches
+    from deepclo_tf.scores.scores import Scores
+    from deepclo_tf.scores.teacher import Teacher
+    from deepclo_tf.syllabus.baseline import measure_baseline
+    from deepclo_tf.syllabus.fitness import SyllabusFitness
+    from deepclo_tf.syllabus.ordering import order
+    from deepclo_tf.syllabus.patches import order_patches
+    from deepclo_tf.syllabus.syllabus import Syllabus
 
 _PACKAGES = ("datasets", "measures", "models")
 _HOMES = {
     "Auto": "curricula.auto",
-    "Course": "curricula.course",
-    "Examples": "curricula.examples",
+    "Course": "engine.course",
+    "Examples": "engine.examples",
     "LocalToGlobal": "curricula.local_to_global",
     "Pacing": "curricula.pacing",
     "Resolution": "curricula.resolution",
-    "Scores": "curricula.scores",
+    "Scores": "scores.scores",
     "Selection": "curricula.selection",
-    "Stability": "callbacks.stability",
-    "Teacher": "curricula.teacher",
+    "Stability": "curricula.stability",
+    "Teacher": "scores.teacher",
     "InputError": "errors",
-    "Syllabus": "curricula.syllabus",
-    "SyllabusFitness": "callbacks.fitness",
-    "measure_baseline": "callbacks.baseline",
-    "order": "ordering",
-    "order_patches": "patches",
+    "Syllabus": "syllabus.syllabus",
+    "SyllabusFitness": "syllabus.fitness",
+    "measure_baseline": "syllabus.baseline",
+    "order": "syllabus.ordering",
+    "order_patches": "syllabus.patches",
     "compare": "experiments.comparison",
 }
 

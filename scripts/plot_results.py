@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from deepclo_tf.experiments.report import style
+from deepclo_tf.reports import style
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 _NUMBER = r"([+-]\d+\.\d+)"

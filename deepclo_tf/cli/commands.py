@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from deepclo_tf.cli import console
-from deepclo_tf.experiments import arms, identity, options, records, settings
-from deepclo_tf.experiments.families import FAMILIES
+from deepclo_tf.experiments import records
+from deepclo_tf.experiments.runs import arms, identity, options, settings
+from deepclo_tf.experiments.runs.families import FAMILIES
 
 Given = dict[str, Any]
 
@@ -30,7 +31,7 @@ def train(given: Given) -> str:
     arms.parse(checked.curriculum)
     console.start_tensorflow()
     from deepclo_tf.cli import run_text
-    from deepclo_tf.experiments import run
+    from deepclo_tf.experiments.runs import run
 
     out = out or identity.default_folder("train", checked, settings.RunSettings)
     return run_text.describe(run.train(checked, out), out)
@@ -42,7 +43,8 @@ def evaluate(given: Given) -> str:
     checked = options.checked(settings.EvaluationSettings, given)
     if checked.data is not None:
         console.start_tensorflow()
-    from deepclo_tf.experiments import evaluation, metrics
+    from deepclo_tf.experiments import metrics
+    from deepclo_tf.experiments.runs import evaluation
 
     scores, names = evaluation.evaluate(folder, checked)
     if as_json:
@@ -52,8 +54,8 @@ def evaluate(given: Given) -> str:
 
 def report(given: Given) -> str:
     """Rebuild the report of a comparison or a run from its folder."""
-    from deepclo_tf.experiments.report import write_report
-    from deepclo_tf.experiments.summary import summarise
+    from deepclo_tf.experiments.verdicts import summarise
+    from deepclo_tf.reports import write_report
 
     folder = given["folder"]
     if (folder / "config.json").exists():
@@ -69,8 +71,8 @@ def profile(given: Given) -> str:
     out = given.pop("out")
     checked = options.checked(settings.ProfileSettings, given)
     console.start_tensorflow()
-    from deepclo_tf.experiments import study
-    from deepclo_tf.experiments.profile import profile
+    from deepclo_tf.experiments.runs import study
+    from deepclo_tf.reports.profile import profile
 
     out = Path(out) if out else identity.default_folder("profile", checked, type(checked))
     return str(

@@ -1,1 +1,1 @@
-"""What to train on, and in what order."""
+"""One file for each method, written against the public `Curriculum` protocol alone."""

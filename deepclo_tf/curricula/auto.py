@@ -5,10 +5,10 @@ import dataclasses
 
 import numpy as np
 
-from deepclo_tf.curricula.curriculum import Detour, Draw, Lesson, Request, Setting, State
 from deepclo_tf.curricula.probe import Probe, is_clearly_worse
 from deepclo_tf.curricula.resolution import Resolution
 from deepclo_tf.curricula.shuffle import Pool
+from deepclo_tf.engine.curriculum import Detour, Draw, Lesson, Request, Setting, State
 from deepclo_tf.errors import InputError
 
 SMALL_IMAGES, WEIGHTING = "small images", "weighting"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf.curricula.curriculum import Lesson, Setting
+from deepclo_tf._compat.pipelines import without_autotuning, without_lookahead
 from deepclo_tf.curricula.resolution import resized
-from deepclo_tf.curricula.streams import without_autotuning, without_lookahead
+from deepclo_tf.engine.curriculum import Lesson, Setting
 
 Augment = Callable[..., tf.Tensor]
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepclo_tf.curricula.curriculum import Draw, Lesson, Request, Setting, State, random_stream
 from deepclo_tf.curricula.shuffle import Pool
+from deepclo_tf.engine.curriculum import Draw, Lesson, Request, Setting, State, random_stream
 from deepclo_tf.errors import InputError, one_of, whole_number
 
 STRATEGIES = ("random", "similar", "dissimilar")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from deepclo_tf.curricula.curriculum import Draw, Lesson, Request, Setting, random_stream
-from deepclo_tf.curricula.scores import source_name
 from deepclo_tf.curricula.shuffle import Pool
+from deepclo_tf.engine.curriculum import Draw, Lesson, Request, Setting, random_stream
 from deepclo_tf.errors import InputError, number_in, one_of, whole_number
+from deepclo_tf.scores.scores import source_name
 
 # The fraction in use, from the starting fraction b and the progress u (Wu et al., 2021).
 _SHAPES: dict[str, Callable[[float, float], float]] = {

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from deepclo_tf.curricula import wrong_labels
-from deepclo_tf.curricula.curriculum import Setting, random_stream
 from deepclo_tf.curricula.resolution import resized
+from deepclo_tf.engine.curriculum import Setting, random_stream
 
 _ONE_IN = 10
 _MOST = 2000

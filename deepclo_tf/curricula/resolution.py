@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf.curricula.curriculum import ROLES, Curriculum, Draw, Lesson, Request, Setting
+from deepclo_tf.engine.curriculum import ROLES, Curriculum, Draw, Lesson, Request, Setting
 from deepclo_tf.errors import InputError, number_in
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from deepclo_tf.costs import Cost
-from deepclo_tf.curricula.curriculum import Setting
-from deepclo_tf.curricula.scores import Scores
-from deepclo_tf.curricula.teacher import Teacher, teacher_scores
+from deepclo_tf.engine.curriculum import Setting
+from deepclo_tf.scores.scores import Scores
+from deepclo_tf.scores.teacher import Teacher, teacher_scores
 
 
 class ScoreBook(dict[Any, Scores]):

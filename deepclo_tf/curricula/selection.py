@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from deepclo_tf.curricula.curriculum import (
+from deepclo_tf.engine.curriculum import (
     ROLES,
     Curriculum,
     Draw,

@@ -5,11 +5,11 @@ import warnings
 
 import keras
 
-from deepclo_tf.curricula.curriculum import Combination
+from deepclo_tf._compat import versions
+from deepclo_tf._compat.callbacks import fellows
 from deepclo_tf.curricula.local_to_global import LocalToGlobal
-from deepclo_tf.training import versions
-from deepclo_tf.training.fellows import fellows
-from deepclo_tf.training.snapshot import Snapshot
+from deepclo_tf.engine.curriculum import Combination
+from deepclo_tf.engine.trial import Snapshot
 
 
 class Stages:

@@ -8,11 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from deepclo_tf._compat import distribution
 from deepclo_tf.curricula import wrong_labels
-from deepclo_tf.curricula.curriculum import Lesson
-from deepclo_tf.curricula.learner import Learner
+from deepclo_tf.engine import predictions
+from deepclo_tf.engine.curriculum import Lesson
+from deepclo_tf.engine.learner import Learner
 from deepclo_tf.errors import InputError
-from deepclo_tf.training import distribution, predictions
 
 # Augmentation keeps the inputs' magnitude within this factor. Normalisation does not.
 _SAME_SCALE = 8

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from deepclo_tf.experiments import arms, identity, options, plan, recipes, records
-from deepclo_tf.experiments.progress import Progress
+from deepclo_tf.experiments import plan, records
 from deepclo_tf.experiments.records import BusyError, ComparisonFolder, RunFolder
-from deepclo_tf.experiments.run import Run
-from deepclo_tf.experiments.settings import ComparisonSettings, RunSettings, Settings
-from deepclo_tf.experiments.study import Study
-from deepclo_tf.experiments.summary import Summary, summarise
+from deepclo_tf.experiments.runs import arms, identity, options, recipes
+from deepclo_tf.experiments.runs.progress import Progress
+from deepclo_tf.experiments.runs.run import Run
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings, Settings
+from deepclo_tf.experiments.runs.study import Study
+from deepclo_tf.experiments.verdicts import Summary, summarise
 
 # Rates are tuned on a seed that no compared run has, so that none is chosen for its luck.
 _TUNING_SEED = 1_000_000
@@ -53,7 +54,7 @@ def compare(
     path = Path(out).expanduser() if out else identity.default_folder("compare", checked, Settings)
     _Comparison(checked, ComparisonFolder(path)).complete()
     # Plotting is loaded only now that there is something to plot.
-    from deepclo_tf.experiments.report import write_report
+    from deepclo_tf.reports import write_report
 
     with records.locked(path, wait=True):
         write_report(path)

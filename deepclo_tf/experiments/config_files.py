@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from deepclo_tf.errors import InputError, one_of
-from deepclo_tf.experiments import options, original_config
-from deepclo_tf.experiments.settings import ComparisonSettings, RunSettings
+from deepclo_tf.experiments import original_config
+from deepclo_tf.experiments.runs import options
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings
 
 MOST_CHARACTERS = 100_000
 

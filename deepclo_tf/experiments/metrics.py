@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn import metrics as sk
 
+from deepclo_tf import text
 from deepclo_tf.errors import InputError, whole_number
-from deepclo_tf.experiments import text
 
 DECIDING = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "auc")
 

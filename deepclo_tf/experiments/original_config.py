@@ -12,7 +12,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from deepclo_tf.errors import InputError, one_of, whole_number
-from deepclo_tf.experiments import options, original_names
+from deepclo_tf.experiments import original_names
+from deepclo_tf.experiments.runs import options
 from deepclo_tf.models.zoo import ZOO
 
 logger = logging.getLogger(__name__)

@@ -5,10 +5,11 @@ import re
 import numpy as np
 
 from deepclo_tf.errors import InputError, one_of
-from deepclo_tf.experiments import arms, identity, metrics, records
+from deepclo_tf.experiments import metrics, records
 from deepclo_tf.experiments.records import BASELINE, WEIGHTED_BASELINE, ComparisonFolder, Record
-from deepclo_tf.experiments.settings import ComparisonSettings, Settings
-from deepclo_tf.experiments.study import Study
+from deepclo_tf.experiments.runs import arms, identity
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, Settings
+from deepclo_tf.experiments.runs.study import Study
 
 DEFAULT_ARMS = ("auto", "syllabus:mi", "pacing:entropy", "select:learnable")
 # Classes are skewed if the largest is more than this many times the smallest.

@@ -12,7 +12,7 @@ import ordering_cost
 import tensorflow as tf
 
 import deepclo_tf as clo
-from deepclo_tf.ordering import MAX_BYTES, MAX_IMAGES
+from deepclo_tf.syllabus.ordering import MAX_BYTES, MAX_IMAGES
 
 # Buffers are allocated when a window begins, so a chain that takes minutes is not waited for.
 _PATIENCE = 12

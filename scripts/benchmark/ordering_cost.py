@@ -9,7 +9,7 @@ import tensorflow as tf
 import timing
 
 import deepclo_tf as clo
-from deepclo_tf.curricula.streams import without_lookahead
+from deepclo_tf._compat.pipelines import without_lookahead
 
 # Measure, side, batch, window, and the windows in one turn for us, NumPy and pyitlib.
 _CASES = [

@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import pytest
 
+from deepclo_tf._compat import versions
 from deepclo_tf.cli import main
-from deepclo_tf.experiments import optimizers
-from deepclo_tf.training import versions
-from deepclo_tf.training.snapshot import Snapshot, training_variables
+from deepclo_tf.engine.trial import Snapshot, training_variables
+from deepclo_tf.experiments.runs import optimizers
 from tests import toys
 
 pytestmark = pytest.mark.skipif(versions.IS_KERAS_3, reason="needs the addons extra")

@@ -91,7 +91,7 @@ def test_help_needs_no_tensorflow_and_the_library_no_plotting():
     assert "tensorflow" not in imports.stderr
     script = "import sys, deepclo_tf as clo; clo.Course, clo.SyllabusFitness; print(*sys.modules)"
     modules = set(python("-c", script).stdout.split())
-    assert "deepclo_tf.curricula.course" in modules
+    assert "deepclo_tf.engine.course" in modules
     assert not modules & {"tensorflow_datasets", "deepclo_tf.experiments"}
 
 

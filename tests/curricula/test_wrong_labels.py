@@ -7,7 +7,7 @@ from scipy import special
 
 from deepclo_tf.curricula import wrong_labels
 from deepclo_tf.curricula.probe import is_clearly_worse
-from deepclo_tf.training import predictions
+from deepclo_tf.engine import predictions
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)

@@ -5,8 +5,8 @@ import json
 import keras
 import numpy as np
 
-from deepclo_tf.experiments import options, run
-from deepclo_tf.experiments.settings import RunSettings
+from deepclo_tf.experiments.runs import options, run
+from deepclo_tf.experiments.runs.settings import RunSettings
 from tests import toys
 
 MODEL = "tests.experiments.runs:tiny"

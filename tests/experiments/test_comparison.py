@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import deepclo_tf as clo
-from deepclo_tf.experiments import records, report
+from deepclo_tf import reports as report
+from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import ComparisonFolder
 from tests.experiments import runs
 

@@ -6,7 +6,7 @@ import pytest
 
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments.config_files import MOST_CHARACTERS, read
-from deepclo_tf.experiments.settings import ComparisonSettings, RunSettings
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings
 
 CLEAN = """\
 data = "fotos/größe"

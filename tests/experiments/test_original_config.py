@@ -7,9 +7,9 @@ import pytest
 
 from deepclo_tf import cli, measures
 from deepclo_tf.errors import InputError
-from deepclo_tf.experiments import arms
 from deepclo_tf.experiments.config_files import read
-from deepclo_tf.experiments.settings import ComparisonSettings, RunSettings
+from deepclo_tf.experiments.runs import arms
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings
 
 VALUES = {
     "dataset": "cifar10",

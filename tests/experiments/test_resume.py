@@ -10,8 +10,8 @@ import sys
 import numpy as np
 import pytest
 
-from deepclo_tf.experiments import checkpoints
-from deepclo_tf.experiments.progress import Progress
+from deepclo_tf.experiments.runs import checkpoints
+from deepclo_tf.experiments.runs.progress import Progress
 from tests import toys
 from tests.experiments import runs
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*no backup is left")
 SETTINGS = {"optimizer": "adam", "augment": "standard"}
 KILLED = """
 import json, os, pathlib, signal, sys
-from deepclo_tf.experiments.progress import Progress
+from deepclo_tf.experiments.runs.progress import Progress
 from tests.experiments import runs
 
 Progress.step = lambda self, step: step == int(sys.argv[1]) and os.kill(os.getpid(), signal.SIGKILL)

@@ -8,7 +8,11 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.experiments.statistics import advised_seeds, equivalent_budget, paired_difference
+from deepclo_tf.experiments.verdicts.statistics import (
+    advised_seeds,
+    equivalent_budget,
+    paired_difference,
+)
 
 TABLES = 2000
 FINE = 1e-9

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.experiments.summary import summarise, wording
+from deepclo_tf.experiments.verdicts import summarise, wording
 from tests.experiments.folders import write_comparison
 
 BASE = [0.700, 0.710, 0.690, 0.705, 0.695]

@@ -155,8 +155,9 @@ def _interface():
 def _write():
     import contextlib
 
-    from deepclo_tf.experiments import checkpoints
     from deepclo_tf.experiments.progress import Progress
+
+    from deepclo_tf.experiments import checkpoints
 
     FOLDER.mkdir()
     (FOLDER / "interface.json").write_text(json.dumps(_interface()) + "\n")

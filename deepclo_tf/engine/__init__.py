@@ -1,0 +1,1 @@
+"""Examples, the `Curriculum` protocol, and the `Course` that plans, loads and observes."""

@@ -1,6 +1,0 @@
-"""What the measures say about a data set, before any training."""
-
-from deepclo_tf.experiments.profile.findings import Profile
-from deepclo_tf.experiments.profile.profiling import profile
-
-__all__ = ["Profile", "profile"]

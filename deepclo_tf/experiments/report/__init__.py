@@ -1,5 +1,0 @@
-"""The page, table and figures that a run or a comparison leaves for its reader."""
-
-from deepclo_tf.experiments.report.writing import write_report
-
-__all__ = ["write_report"]

@@ -1,0 +1,1 @@
+"""One run: an arm trained with one seed, from its settings to its folder."""

@@ -1,0 +1,122 @@
+"""Everything that describes a run or a comparison."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from deepclo_tf.experiments.runs.options import SWITCH, choice, number, option, several, text, whole
+
+_SOURCE = text("D", or_else=lambda value: isinstance(value, Mapping) or hasattr(value, "train"))
+
+
+def _like(settings: Any, name: str) -> Any:
+    field = settings.__dataclass_fields__[name]
+    return option(field.default, **field.metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    data: Any = option("digits", _SOURCE, "digits, an .npz file, an image folder or a TFDS name")
+    test_data: Any = option(None, _SOURCE, "other data to test on, such as a clean set")
+    image_size: Any = option(None, several(whole()), "resize to a side, or a height and a width")
+    value_range: Any = option(
+        None, several(number("(-inf, inf)"), 2), "black and white, unless images are uint8"
+    )
+    skip_bad_images: bool = option(False, SWITCH, "leave out a folder's unreadable images")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(DataSettings):
+    """What the arms of a comparison share. `recipes.resolved` fills in what is None."""
+
+    validation_fraction: float = option(
+        0.1, number("(0, 1)"), "share of the training data held out"
+    )
+    num_classes: Any = option(None, whole(2), "refuse data with another number of classes")
+    label_noise: float = option(0.0, number("[0, 1)"), "share of non-test labels made wrong")
+    noise_kind: str = option(
+        "uniform", choice("uniform", "next"), "a wrong label is any other class, or the next"
+    )
+    imbalance: float = option(
+        1.0, number("[1, inf)"), "thin classes to a long tail with this ratio"
+    )
+    augment: Any = option(
+        None, text("NAME", or_else=callable), "none, flip or standard (default: flip if in colour)"
+    )
+    patch_size: Any = option(None, whole(), "order each image's blocks of this side (POR)")
+    patch_measure: str = option("entropy", text("NAME"), "the measure that orders the blocks")
+    patch_order: str = option("asc", choice("asc", "desc"), "and its direction")
+    model: Any = option(
+        "small_cnn",
+        text("M", or_else=callable),
+        "a name from `deepclo list`, file.keras or module:function",
+    )
+    weights: Any = option(None, text("W"), "random (default), imagenet or a weights file")
+    pooling: str = option("avg", choice("avg", "max"), "before the original recipe's head")
+    recipe: str = option("default", choice("default", "paper", "original"), "defaults for the rest")
+    steps: Any = option(None, whole(), "gradient steps that the final model keeps")
+    epochs: Any = option(None, whole(), "the same in epochs (default: 10, and 500 steps or more)")
+    batch_size: Any = option(None, whole(), "default: 128")
+    optimizer: Any = option(None, text("NAME"), "sgd (default), any Keras name, or addons:NAME")
+    learning_rate: Any = option(None, number("(0, inf)"), "the schedule's peak")
+    schedule: Any = option(
+        None, choice("triangular", "exponential", "plateau", "constant"), "default: triangular"
+    )
+    weight_decay: Any = option(None, number("[0, inf)"), "L2 penalty on kernels (default: 5e-4)")
+    fixres_size: Any = option(
+        None, whole(), "train on crops of this side, then FixRes at full size"
+    )
+    precision: str = option(
+        "float32", choice("float32", "mixed_float16", "mixed_bfloat16"), "the Keras dtype policy"
+    )
+    positive_class: Any = option(
+        None,
+        text("NAME", or_else=lambda value: type(value) is int),
+        "the class that precision, recall, F1 and AUC are about",
+    )
+    checkpoint_seconds: float = option(60.0, number("[0, inf]"), "time between checkpoints")
+    tensorboard: bool = option(False, SWITCH, "also write TensorBoard logs")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings(Settings):
+    curriculum: str = option("shuffle", text("C"), "family[:variant][,option=value...]")
+    seed: int = option(0, whole(0, 2**31 - 1), "for weights, split, noise, order and augmentation")
+
+
+@dataclasses.dataclass(frozen=True)
+class ComparisonSettings(Settings):
+    curricula: tuple[str, ...] = option((), several(text("C")), "the arms, besides shuffle")
+    seeds: int = option(5, whole(1, 1000), "paired runs of each arm")
+    metric: Any = option(
+        None,
+        text("NAME"),
+        "what decides (default: accuracy; balanced_accuracy if classes are skewed)",
+    )
+    budgets: tuple[int, ...] = option((), several(whole()), "also run shuffle for these steps")
+    learning_rates: tuple[float, ...] = option(
+        (), several(number("(0, inf)")), "tune each arm's rate among these, on validation data"
+    )
+    shard: Any = option(None, text("i/n"), "do only this share of the runs")
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings:
+    data: Any = option(None, _SOURCE, "other data to score the model on (default: its test set)")
+    value_range: Any = _like(DataSettings, "value_range")
+    skip_bad_images: bool = _like(DataSettings, "skip_bad_images")
+    positive_class: Any = _like(Settings, "positive_class")
+
+
+@dataclasses.dataclass(frozen=True)
+class ProfileSettings(DataSettings):
+    measures: Any = option(None, several(text("NAME")), "which to plot")
+    bins: int = option(256, whole(2, 256), "of the histograms behind the measures")
+    seed: int = option(0, whole(0, 2**31 - 1), "for the images sampled")
+
+
+# These change neither a result nor its meaning. Data is recognised by its content, not its name.
+NOT_IDENTIFYING = frozenset(
+    [field.name for field in dataclasses.fields(DataSettings)]
+    + ["num_classes", "checkpoint_seconds", "tensorboard"]
+)

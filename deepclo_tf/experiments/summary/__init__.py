@@ -1,6 +1,0 @@
-"""What a comparison found: a verdict for each arm, beside its cost."""
-
-from deepclo_tf.experiments.summary.findings import Arm, Summary
-from deepclo_tf.experiments.summary.judging import summarise
-
-__all__ = ["Arm", "Summary", "summarise"]

@@ -1,0 +1,6 @@
+"""What the measures say about a data set, before any training."""
+
+from deepclo_tf.reports.profile.findings import Profile
+from deepclo_tf.reports.profile.profiling import profile
+
+__all__ = ["Profile", "profile"]

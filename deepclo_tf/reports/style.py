@@ -1,0 +1,92 @@
+"""What all figures share: colours, sizes, panels and inert text."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from deepclo_tf import text
+
+INK, MUTED, GOOD, BAD = "#1f2733", "#667085", "#157f4f", "#c0362c"
+TONES = {"good": GOOD, "bad": BAD, "neutral": MUTED}
+WIDTH = 10.5
+
+# Okabe and Ito's colours, which stay distinct to colour-blind readers, then three of Paul Tol's.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_MORE_COLOURS = ("#332288", "#999933", "#882255")
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "osD^"
+_SETTINGS = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "deepclo",
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "text.color": INK,
+    "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": "#c5cad3",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eceef2",
+    "xtick.color": "#c5cad3",
+    "ytick.color": "#c5cad3",
+    "xtick.labelcolor": "#475063",
+    "ytick.labelcolor": "#475063",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+}
+
+
+def applied() -> AbstractContextManager[None]:
+    """Use this style, whatever the user's matplotlibrc says, and restore theirs afterwards."""
+    return matplotlib.style.context(_SETTINGS, after_reset=True)
+
+
+def literal(name: str, longest: int = 44) -> str:
+    r"""Return a name that Matplotlib draws as it is, cut in the middle if it is long.
+
+    >>> print(literal("$x^$"), literal("abcdefghij", 7))
+    \$x^\$ abcd…ij
+    """
+    return shortened(text.printable(name), longest).replace("$", r"\$")
+
+
+def shortened(name: str, longest: int) -> str:
+    tail = longest // 3
+    return name if len(name) <= longest else f"{name[: longest - tail - 1]}…{name[-tail:]}"
+
+
+def look(place: int) -> dict[str, Any]:
+    """Return the colour, dashes and marker of the series at `place`. The first is the baseline."""
+    colours = (INK, *_COLOURS, *_MORE_COLOURS)
+    turn = place // len(colours) % len(_DASHES)
+    colour = colours[place % len(colours)]
+    # The baseline is wider, so that it still shows under an arm that trains just as it does.
+    width = 1.5 if place else 2.8
+    return {"color": colour, "linestyle": _DASHES[turn], "marker": _MARKERS[turn], "lw": width}
+
+
+def panels(count: int, columns: int, height: float, extra: float = 0) -> tuple[Figure, list[Axes]]:
+    """Return a figure of the page's width, with rows of `height` inches and `extra` below."""
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(WIDTH, rows * height + extra), layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[divmod(n, columns)]) for n in range(count)]
+
+
+def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """Put a legend under the panels, and make the figure taller by as much."""
+    # Matplotlib leaves out a label that starts with an underscore.
+    labels = [f" {literal(name)}" for name in names]
+    columns = min(len(labels), 6, 150 // (max(map(len, labels)) + 8))
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.2 * math.ceil(len(labels) / columns))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)

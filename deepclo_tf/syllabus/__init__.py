@@ -1,0 +1,1 @@
+"""Deep-CLO: order batches by a measure, and replace a measure that is unfit."""

@@ -1,1 +1,0 @@
-"""What curricula and callbacks need of a Keras model while it trains."""

@@ -1,0 +1,172 @@
+import dataclasses
+import shlex
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from deepclo_tf.datasets import Data, Split
+from deepclo_tf.errors import InputError
+from deepclo_tf.experiments.runs import arms
+from deepclo_tf.reports.profile import figures, measuring, profile
+from deepclo_tf.reports.profile.distributions import Distribution
+from tests import reference
+
+NAMES = ("$x^$", "<script>", "_plain")
+
+
+class Watched:
+    """Images that, like those on disk, can only be read by rows."""
+
+    def __init__(self, images):
+        self._images, self.shape, self.reads = images, images.shape, []
+
+    def __len__(self):
+        return len(self._images)
+
+    def __getitem__(self, rows):
+        self.reads.append(len(rows))
+        return self._images[rows]
+
+
+def task(train, labels, test):
+    def split(images, labels):
+        return Split(images, np.asarray(labels), np.arange(len(images)))
+
+    return Data(split(train, labels), None, split(test, np.arange(len(test)) % 3), NAMES)
+
+
+def distribution(values, labels):
+    return Distribution("m", False, True, values, values, np.arange(len(values)), labels)
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Class 0 has few grey levels, and so a low entropy."""
+    labels, train = np.arange(301) % 3, reference.pictures(301)
+    train[labels == 0] &= 0b11000000
+    return task(train, labels, reference.pictures(100, seed=1))
+
+
+@pytest.fixture(scope="module")
+def found(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("profile") / "new" / "folder"
+    return profile(data, out, measures=["Entropy", "mi", "l2", "entropy"], bins=32)
+
+
+def test_every_image_is_measured_as_scipy_would(data, found):
+    assert list(found.measures) == ["entropy", "mi", "l2"]
+    entropies = [reference.entropy(image, 32) for image in data.train.images]
+    np.testing.assert_allclose(found.measures["entropy"].train, entropies, atol=1e-5)
+    assert 40 < stats.percentileofscore(entropies, entropies[found.reference]) < 60
+
+    typical, others = data.train.images[found.reference], np.delete(np.arange(301), found.reference)
+    mi = found.measures["mi"]
+    for values, images in ((mi.train, data.train.images[others]), (mi.test, data.test.images)):
+        expected = [reference.between("mi", typical, image, 32) for image in images]
+        np.testing.assert_allclose(values, expected, atol=1e-5)
+    assert mi.labels.tolist() == data.train.labels[others].tolist()
+
+
+def test_confounding_is_the_adjusted_r_squared_of_ranks_on_class(found):
+    for each in found.measures.values():
+        ranks, count = stats.rankdata(each.train), len(each.train)
+        _, (residual,), *_ = np.linalg.lstsq(np.eye(3)[each.labels], ranks, rcond=None)
+        adjusted = 1 - residual / (count - 3) / ranks.var(ddof=1)
+        assert each.confounding == pytest.approx(max(adjusted, 0))
+    assert found.measures["entropy"].strength == "strong"
+    label, there, overall = found.measures["entropy"].crowding(highest=False)
+    assert (label, overall) == (0, 101 / 301)
+    assert there > 0.8
+
+
+def test_many_small_classes_are_not_confounded_by_chance():
+    values, labels = np.random.default_rng(0).random(2000), np.arange(2000) % 500
+    assert distribution(values, labels).strength == "weak"
+    assert distribution(values + labels, labels).confounding > 0.99
+
+
+def test_the_gap_is_the_largest_between_the_cumulative_shares(found):
+    entropy = found.measures["entropy"]
+    grid = np.r_[entropy.train, entropy.test][:, None]
+    gap = np.abs((entropy.train <= grid).mean(1) - (entropy.test <= grid).mean(1)).max()
+    assert entropy.shift[0] == pytest.approx(gap)
+    assert "Train and test images differ in entropy" in " ".join(found.notes)
+
+
+def test_suggestions_are_arms_that_can_change_training(found):
+    flag, *suggested = shlex.split(found.flag)
+    assert (flag, suggested) == ("--curricula", [arms.parse(arm).name for arm in found.arms])
+    assert {"pacing:entropy", "pacing:random", "syllabus:l2,window=16,bins=32"} <= set(suggested)
+    assert "shuffle:weighted" not in suggested
+    assert "heuristic" in str(found)
+    assert str(found).endswith(str(found.page))
+
+
+def test_the_page_holds_its_figures_and_names_stay_text(found):
+    page = found.page.read_text(encoding="utf-8")
+    assert page.count("data:image/svg+xml") == len(list(found.page.parent.glob("figures/*"))) == 4
+    assert "<script" not in page
+    assert "heuristic" in page
+    figure = ElementTree.parse(found.page.parent / "figures/profile-entropy.svg")
+    assert set(NAMES) <= {each.text for each in figure.iterfind(".//{*}text")}
+
+
+def test_the_images_shown_are_the_lowest_and_the_highest(data, found, monkeypatch):
+    shown = []
+    monkeypatch.setattr(figures.plots, "image_rows", lambda ax, rows, *_, **__: shown.extend(rows))
+    figures.of_measure(found.measures["l2"], data)
+    typical = data.train.images[found.reference]
+    everyone = sorted(reference.between("l2", typical, image) for image in data.train.images)
+    lowest, highest = ([reference.between("l2", typical, image) for image in row] for row in shown)
+    assert (lowest, highest) == (everyone[1:13], everyone[:-13:-1])
+
+
+def test_images_are_streamed_and_read_once_for_all_measures(data, tmp_path, monkeypatch):
+    def brightness(images):
+        return tf.reduce_mean(images, [1, 2, 3])
+
+    monkeypatch.setattr(measuring, "_VALUES_PER_CHUNK", 40 * data.train.images[0].size)
+    train, test = Watched(data.train.images), Watched(data.test.images)
+    found = profile(
+        task(train, data.train.labels, test), tmp_path, measures=[brightness, "entropy"]
+    )
+    assert (max(train.reads), test.reads) == (40, [40, 40, 20])
+    means = data.test.images.mean(axis=(1, 2, 3))
+    np.testing.assert_allclose(found.measures["brightness"].test, means, rtol=1e-5)
+    assert found.reference is None
+    assert not any("brightness" in arm for arm in found.arms)
+
+
+def test_identical_images_and_skewed_classes(tmp_path):
+    flat = np.zeros((8, 6, 5, 3), "uint8")
+    found = profile(task(flat, [0] * 6 + [1, 2], flat[:1]), tmp_path, measures=["entropy", "psnr"])
+    assert "unable to order them: entropy, psnr" in " ".join(found.notes)
+    assert list(found.arms) == ["shuffle:weighted", "select:learnable"]
+    assert np.isposinf(found.measures["psnr"].train).all()
+    assert "nan" not in str(found).split()
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"measures": "entorpy"}, "Did you mean 'entropy'"),
+        ({"measures": [lambda images: 0, lambda images: 1]}, "Two measures"),
+        ({"bins": 1}, "bins"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(data, tmp_path, options, complaint):
+    with pytest.raises(InputError, match=complaint):
+        profile(data, tmp_path / "out", **options)
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_unwritable_folder_is_refused_before_any_image_is_read(data, tmp_path):
+    (tmp_path / "file").touch()
+    train = dataclasses.replace(data.train, images=Watched(data.train.images))
+    with pytest.raises(InputError, match="Cannot write"):
+        profile(dataclasses.replace(data, train=train), tmp_path / "file")
+    assert train.images.reads == []

@@ -1,0 +1,57 @@
+import csv
+
+import keras
+import numpy as np
+import pytest
+
+import deepclo_tf as clo
+from tests import reference, toys
+
+IMAGES, LABELS = toys.task()
+EXAMPLES = clo.Examples(IMAGES, LABELS)
+
+
+def test_measure_and_given_model():
+    assert clo.Scores(EXAMPLES, "Entropy").values == pytest.approx(
+        list(map(reference.entropy, IMAGES))
+    )
+    for activation in (None, "softmax"):
+        model = toys.linear(activation=activation)
+        expected = toys.cross_entropies(model.get_weights(), IMAGES, LABELS)
+        assert clo.Scores(EXAMPLES, model).values == pytest.approx(expected, rel=1e-5)
+
+
+def test_cross_validated_teacher_finds_wrong_labels_and_leaves_the_model_alone(tmp_path):
+    labels = LABELS.copy()
+    labels[[7, 50, 93]] = [4, 5, 0]
+    examples, model = (
+        clo.Examples(IMAGES, labels),
+        toys.linear(optimizer=keras.optimizers.Adam(0.05)),
+    )
+    before, received = model.get_weights(), toys.received_by(model)
+    pacing = clo.Pacing(clo.Teacher(steps=60, folds=2, cache=tmp_path / "scores.npz"))
+    course = clo.Course(model, examples, pacing, steps=9, batch_size=10)
+    toys.assert_same(model.get_weights(), before)
+    first, second = np.concatenate([toys.ids_of(images) for images, _ in received]).reshape(2, -1)
+    assert not set(first) & set(second)
+    course.scores.export_suspects(tmp_path / "suspects.csv", 3)
+    rows = csv.DictReader((tmp_path / "suspects.csv").read_text().splitlines())
+    assert {(row["id"], row["label"]) for row in rows} == {("7", "4"), ("50", "5"), ("93", "0")}
+
+    again = clo.Course(model, examples, pacing, steps=9, batch_size=10)
+    assert len(received) == 120
+    assert again.costs["teacher"] == course.costs["teacher"]
+    assert (again.costs["teacher"].steps, again.costs["teacher"].examples) == (120, 1200 + 120)
+
+
+def test_saved_scores_are_refused_for_other_data(tmp_path):
+    scores = clo.Scores(EXAMPLES, "random")
+    scores.save(tmp_path / "scores.npz")
+    same = clo.Examples(IMAGES.copy(), np.eye(6)[LABELS])
+    assert list(clo.Scores(same, tmp_path / "scores.npz").values) == list(scores.values)
+    changed = IMAGES.copy()
+    changed[77, 3, 3] ^= 1
+    for other in (clo.Examples(changed, LABELS), clo.Examples(IMAGES, LABELS[::-1])):
+        for source in (scores, tmp_path / "scores.npz"):
+            with pytest.raises(clo.InputError, match="other images or labels"):
+                clo.Scores(other, source)
