@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from deepclo_tf import datasets, measures, models
+    from deepclo_tf.api import compare
     from deepclo_tf.curricula.auto import Auto
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
     from deepclo_tf.curricula.pacing import Pacing
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from deepclo_tf.curricula.selection import Selection
     from deepclo_tf.curricula.stability import Stability
     from deepclo_tf.engine.course import Course
+    from deepclo_tf.engine.curriculum import Curriculum
     from deepclo_tf.engine.examples import Examples
     from deepclo_tf.errors import InputError
-    from deepclo_tf.experiments.comparison import compare
     from deepclo_tf.scores.scores import Scores
     from deepclo_tf.scores.teacher import Teacher
     from deepclo_tf.syllabus.baseline import measure_baseline
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _PACKAGES = ("datasets", "measures", "models")
 _HOMES = {
     "Auto": "curricula.auto",
+    "Curriculum": "engine.curriculum",
     "Course": "engine.course",
     "Examples": "engine.examples",
     "LocalToGlobal": "curricula.local_to_global",
@@ -37,7 +39,7 @@ _HOMES = {
     "Resolution": "curricula.resolution",
     "Scores": "scores.scores",
     "Selection": "curricula.selection",
-    "Stability": "curricula.stability",
+    "Stability": "engine.stability",
     "Teacher": "scores.teacher",
     "InputError": "errors",
     "Syllabus": "syllabus.syllabus",
@@ -45,12 +47,13 @@ _HOMES = {
     "measure_baseline": "syllabus.baseline",
     "order": "syllabus.ordering",
     "order_patches": "syllabus.patches",
-    "compare": "experiments.comparison",
+    "compare": "api",
 }
 
 __all__ = [
     "Auto",
     "Course",
+    "Curriculum",
     "Examples",
     "InputError",
     "LocalToGlobal",

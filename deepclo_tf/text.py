@@ -4,7 +4,10 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 
+import tabulate
+
 WIDTH = 100
+_WIDEST_NAME = 60
 MISSING = "–"
 
 
@@ -60,20 +63,14 @@ def paragraph(prose: str, first: str = "", rest: str = "") -> str:
 def table(rows: Sequence[Sequence[str]], alignments: str) -> str:
     """Lay out columns, each aligned by a `<` or a `>`.
 
-    A first cell that would push its row past the page's width gets a line of its own.
-
     >>> print(table([("cat", "9"), ("horse", "10")], "<>"))
     cat     9
     horse  10
     """
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    widths[0] = min(widths[0], max(0, WIDTH - sum(width + 2 for width in widths[1:])))
-    lines = []
-    for first, *others in rows:
-        if len(first) > widths[0]:
-            lines.append(paragraph(first))
-            first = ""
-        cells = zip((first, *others), alignments, widths, strict=True)
-        lines.append("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
-    return "\n".join(lines)
+    return tabulate.tabulate(
+        [[printable(cell) for cell in row] for row in rows],
+        tablefmt="plain",
+        colalign=["left" if side == "<" else "right" for side in alignments],
+        disable_numparse=True,
+        maxcolwidths=[_WIDEST_NAME],
+    )

@@ -56,6 +56,31 @@ def assert_same(first, second):
         np.testing.assert_array_equal(a, b)
 
 
+def assert_close(first, second, atol=1e-5):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_allclose(a, b, atol=atol)
+
+
+def crash_at(epoch):
+    def crash(now, logs):
+        if now == epoch:
+            raise KeyboardInterrupt
+
+    return keras.callbacks.LambdaCallback(on_epoch_begin=crash)
+
+
+def any_size(classes=6, optimizer=None, **options):
+    """For 4×4 images and smaller, with Adam's slots and Dropout's seed."""
+    keras.utils.set_random_seed(0)
+    layers = [keras.Input((None, None, 1)), keras.layers.Rescaling(1 / 255)]
+    layers += [keras.layers.Conv2D(8, 2), keras.layers.GlobalMaxPooling2D()]
+    layers += [keras.layers.Dropout(0.1), keras.layers.Dense(classes)]
+    model = keras.Sequential(layers)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer or keras.optimizers.Adam(0.02), loss, **options)
+    return model
+
+
 def received_by(model):
     """Return a list that gains the (images, labels, ...) of each step, from inside train_step."""
     steps, train_step = [], model.train_step

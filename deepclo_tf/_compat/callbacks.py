@@ -1,22 +1,62 @@
-"""The other callbacks of the same `fit`."""
+"""From inside a callback's hook, reach the `fit` that called it.
+
+Keras gives a callback no handle on its list, so the list is found among the hook's callers. That
+spares users from wiring callbacks to one another, and from any rule about their order.
+"""
 
 import inspect
-from typing import TypeVar
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, TypeVar
 
 import keras
 
 Kind = TypeVar("Kind")
 
 
-def fellows(kind: type[Kind]) -> list[Kind]:
-    """From inside a callback's hook, return the callbacks of this kind that run beside it.
+def beside(kind: type[Kind]) -> list[Kind]:
+    """Return the callbacks of this kind in the same `fit`."""
+    running = _list_and_caller()[0]
+    return [each for each in running.callbacks if isinstance(each, kind)] if running else []
 
-    Keras gives a callback no handle on its list, so the list is found among the hook's callers.
-    That spares users from wiring callbacks to one another, and from any rule about their order.
+
+def replace(kind: type[Kind], stand_ins: Callable[[Kind], list[keras.callbacks.Callback]]) -> None:
+    """For the rest of this `fit`, call other callbacks in the place of each of this kind."""
+    if running := _list_and_caller()[0]:
+        # A new list, since Keras is iterating over the old one.
+        running.callbacks = [
+            stand_in
+            for each in running.callbacks
+            for stand_in in (stand_ins(each) if isinstance(each, kind) else [each])
+        ]
+
+
+def fit_watcher() -> Callable[[], bool]:
+    """Return a function that tells any thread whether this `fit` is still running.
+
+    A `fit` that is interrupted never calls `on_train_end`.
     """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        caller = frame.f_locals.get("self")
-        if isinstance(caller, keras.callbacks.CallbackList):
-            return [callback for callback in caller.callbacks if isinstance(callback, kind)]
-    return []
+    caller, thread = _list_and_caller()[1], threading.get_ident()
+
+    def is_running() -> bool:
+        nonlocal caller
+        if caller and caller not in _stack(sys._current_frames().get(thread)):
+            caller = None
+        return caller is not None
+
+    return is_running
+
+
+def _list_and_caller() -> tuple[Any, FrameType | None]:
+    for frame in _stack(inspect.currentframe()):
+        if isinstance(owner := frame.f_locals.get("self"), keras.callbacks.CallbackList):
+            return owner, frame.f_back
+    return None, None
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

@@ -35,35 +35,36 @@ def fit(model: keras.Model, batches: tf.data.Dataset, **options: Any) -> None:
         model.fit(batches, **{"verbose": 0, "shuffle": False, **options})
 
 
-def new_train_function(model: keras.Model) -> Callable[[Any], Any]:
-    """Return what `fit` calls with its iterator, built on the model's present `train_step`."""
-    strategy, train_step = model.distribute_strategy, model.train_step
-    if not has_workers(strategy):
-        model.make_train_function(force=True)
-        return model.train_function
+def run(
+    model: keras.Model, step: Callable[[Any], tuple[Any, tf.Tensor | None]], batch: Any
+) -> tuple[Any, tf.Tensor | None]:
+    """Call `step` on each replica's part of a batch. Return the logs, and all replicas' rows."""
+    strategy = model.distribute_strategy
+
+    def own_rows(part: tf.Tensor) -> tf.Tensor:
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return tf.gather(tf.stack(tf.split(part, strategy.num_replicas_in_sync)), replica)
 
     def on_replica(batch: Any) -> Any:
-        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return step(tf.nest.map_structure(own_rows, batch) if has_workers(strategy) else batch)
 
-        def own_rows(part: tf.Tensor) -> tf.Tensor:
-            return tf.gather(tf.stack(tf.split(part, strategy.num_replicas_in_sync)), replica)
-
-        train_step(tf.nest.map_structure(own_rows, batch))
-
-    @tf.function(reduce_retracing=True, autograph=False)
-    def step(batch: Any) -> Any:
-        strategy.run(on_replica, args=(batch,))
-        return model.get_metrics_result()
-
-    return lambda iterator: step(next(iterator))
+    logs, rows = strategy.run(on_replica, args=(batch,))
+    if strategy.num_replicas_in_sync == 1:
+        return logs, rows
+    logs = (
+        model.get_metrics_result()
+        if has_workers(strategy)
+        else strategy.experimental_local_results(logs)[0]
+    )
+    return logs, None if rows is None else strategy.gather(rows, axis=0)
 
 
-def gatherer(strategy: tf.distribute.Strategy, rows: tf.Variable) -> Callable[[], np.ndarray]:
-    """Return a function that reads the rows of every replica, in the order of the batch."""
-    if has_workers(strategy):
-        gather = tf.function(lambda: _all_gather(strategy, lambda replica: rows), autograph=False)
-        return lambda: gather().numpy()
-    return lambda: np.concatenate([p.numpy() for p in strategy.experimental_local_results(rows)])
+def joined(strategy: tf.distribute.Strategy, batch: Any) -> Any:
+    """Return a batch whole, which `fit` may have split among the replicas."""
+    parts = strategy.experimental_local_results(batch)
+    if len(parts) == 1 or has_workers(strategy):
+        return parts[0]
+    return tf.nest.map_structure(lambda *rows: tf.concat(rows, axis=0), *parts)
 
 
 def from_chief(strategy: tf.distribute.Strategy, values: np.ndarray) -> np.ndarray:
@@ -101,7 +102,8 @@ def _fit_on_workers(
     callbacks: Sequence[keras.callbacks.Callback],
     epochs: int = 1,
 ) -> None:
-    model.train_function, model.stop_training = new_train_function(model), False
+    # Each fit here has a course among its callbacks, which brings its own train function.
+    model.train_function, model.stop_training = None, False
     hooks = keras.callbacks.CallbackList(callbacks, model=model, steps=steps_per_epoch)
     iterator = iter(batches)
     hooks.on_train_begin()

@@ -26,17 +26,16 @@ class LossMeter:
         self._mark, self._is_behind = (0.0, 0.0), False
 
     def begin_epoch(self, steps: int | None) -> None:
-        self._mark, self._steps_left = (0.0, 0.0), steps
+        self._mark, self._epoch_steps = (0.0, 0.0), steps
         # Keras 3's evaluate() sets this to False, which betrays it at no cost to a step.
         self._model.__dict__["stop_evaluating"] = None
 
-    def end_step(self) -> None:
+    def end_step(self, batch: int) -> None:
         if self._model.stop_evaluating is not None:
             raise InputError(_LOST)
         self._is_behind = True
-        self._steps_left = self._steps_left and self._steps_left - 1
         # Validation resets the tracker before on_epoch_end, and an epoch's length may be unknown.
-        if not self._steps_left:
+        if batch + 1 >= (self._epoch_steps or 0):
             self.read()
 
     def read(self) -> None:

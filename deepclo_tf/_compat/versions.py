@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from deepclo_tf.errors import InputError
@@ -34,17 +33,38 @@ def built_optimizer_variables(model: keras.Model) -> list[Any]:
     return [*optimizer.variables(), *(inner.variables() if inner else ())]
 
 
-def has_schedule(optimizer: Any) -> bool:
-    config = getattr(optimizer, "inner_optimizer", optimizer).get_config()
-    return isinstance(config.get("learning_rate"), dict)
+def schedule_of(optimizer: Any) -> str | None:
+    """Return the name of the optimizer's own learning-rate schedule, if it has one."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    rate = getattr(inner, "_hyper", {}).get("learning_rate", getattr(inner, "_learning_rate", None))
+    return getattr(rate, "__name__", type(rate).__name__) if callable(rate) else None
 
 
-def set_learning_rate(optimizer: Any, rate: float) -> None:
-    optimizer.learning_rate.assign(np.float32(rate))
+def with_a_rate(optimizer: Any, rate: float) -> Any:
+    """Give a learning rate to an Addons optimizer that has none."""
+    optimizer._set_hyper("learning_rate", rate)
+    return optimizer
+
+
+def mask_of(outputs: tf.Tensor) -> tf.Tensor | None:
+    """Return which tokens of a sequence model's outputs are not padding."""
+    return getattr(outputs, "_keras_mask", None)
+
+
+def logits_of(probabilities: tf.Tensor) -> tf.Tensor:
+    """Keras keeps a softmax's input, through which an excluded class gets exactly no gradient."""
+    logits = getattr(probabilities, "_keras_logits", None)
+    return tf.math.log(tf.maximum(probabilities, 1e-30)) if logits is None else logits
 
 
 def steps_per_execution(model: keras.Model) -> int:
     return int(model.steps_per_execution if IS_KERAS_3 else model._steps_per_execution.numpy())
+
+
+def unsaved_variables(model: keras.Model) -> list[Any]:
+    """Return the random states of layers such as Dropout, which a weights file leaves out."""
+    saved = set(map(id, model.weights))
+    return [each for each in model.variables if id(each) not in saved]
 
 
 def penalise(model: keras.Model, kernels: Sequence[Any], regularizer: Any) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 
 from deepclo_tf.cli import console
 from deepclo_tf.experiments import records
-from deepclo_tf.experiments.runs import arms, identity, options, settings
-from deepclo_tf.experiments.runs.families import FAMILIES
+from deepclo_tf.experiments.records import Record
+from deepclo_tf.experiments.runs import arms, identity, settings
+from deepclo_tf.experiments.runs.arms import FAMILIES
 
 Given = dict[str, Any]
 
@@ -16,31 +17,30 @@ Given = dict[str, Any]
 def compare(given: Given) -> str:
     """Say whether curricula beat shuffling on your data."""
     given, out = _with_config(given, settings.ComparisonSettings)
-    for arm in options.checked(settings.ComparisonSettings, given).curricula:
+    for arm in settings.checked(settings.ComparisonSettings, given).curricula:
         arms.parse(arm)
     console.start_tensorflow()
-    from deepclo_tf.experiments import comparison
+    from deepclo_tf import api
 
-    return str(comparison.compare(out=out, **given))
+    return str(api.compare(out=out, **given))
 
 
 def train(given: Given) -> str:
     """Train one model with one curriculum."""
     given, out = _with_config(given, settings.RunSettings)
-    checked = options.checked(settings.RunSettings, given)
+    checked = settings.checked(settings.RunSettings, given)
     arms.parse(checked.curriculum)
     console.start_tensorflow()
-    from deepclo_tf.cli import run_text
     from deepclo_tf.experiments.runs import run
 
     out = out or identity.default_folder("train", checked, settings.RunSettings)
-    return run_text.describe(run.train(checked, out), out)
+    return _describe(run.train(checked, out), out)
 
 
 def evaluate(given: Given) -> str:
     """Score a saved run, on its test set or on other data."""
     folder, as_json = given.pop("folder"), given.pop("json")
-    checked = options.checked(settings.EvaluationSettings, given)
+    checked = settings.checked(settings.EvaluationSettings, given)
     if checked.data is not None:
         console.start_tensorflow()
     from deepclo_tf.experiments import metrics
@@ -69,15 +69,15 @@ def report(given: Given) -> str:
 def profile(given: Given) -> str:
     """Plot how each measure is spread over your images and classes."""
     out = given.pop("out")
-    checked = options.checked(settings.ProfileSettings, given)
+    checked = settings.checked(settings.ProfileSettings, given)
     console.start_tensorflow()
-    from deepclo_tf.experiments.runs import study
+    from deepclo_tf.experiments.runs import images
     from deepclo_tf.reports.profile import profile
 
     out = Path(out) if out else identity.default_folder("profile", checked, type(checked))
     return str(
         profile(
-            study.load(checked),
+            images.load(checked),
             out,
             measures=checked.measures,
             bins=checked.bins,
@@ -118,3 +118,29 @@ def _with_config(flags: Given, kind: type) -> tuple[Given, Path | None]:
         given = from_file | given
     out = given.pop("out", None)
     return given, Path(out).expanduser() if out else None
+
+
+def _describe(result: Record, folder: Path) -> str:
+    lines = [_decision(each, result["tolerance"]) for each in result["decisions"]]
+    lines += result["explanation"]
+    run = f"{result['curriculum']}, seed {result['seed']}"
+    if result["status"] == "diverged":
+        lines.append(f"{run}: diverged after {result['steps']:,} steps. Lower --learning-rate.")
+    else:
+        lines.append(
+            f"{run}: test accuracy {result['test']['accuracy']:.2%}, validation accuracy "
+            f"{result['validation']['accuracy']:.2%}, after {result['steps']:,} steps."
+        )
+    lines.append(
+        f"All-in cost: {result['total_steps']:,} steps, {result['examples_forwarded']:,} examples "
+        f"forwarded, {result['seconds']:.1f} s."
+    )
+    return "\n".join([*lines, f"Run folder: {folder}"])
+
+
+def _decision(decision: Record, tolerance: float | None) -> str:
+    omega, signal = decision["omega"], decision["signal"]
+    found = "no finite ω" if omega is None else f"ω = {omega:.3f}"
+    if omega is not None and tolerance is not None and signal != "continue":
+        found += f", which is {omega - 1 - tolerance:.2g} above the limit"
+    return f"Step {decision['step']:,}: {decision['measure']} has {found}: {signal}."

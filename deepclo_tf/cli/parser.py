@@ -55,6 +55,8 @@ def build() -> argparse.ArgumentParser:
 
 def _add_settings(parser: argparse.ArgumentParser, kind: type) -> None:
     for field in dataclasses.fields(kind):
+        if not field.metadata["kind"].flag:
+            continue
         text = field.metadata["help"]
         if field.default not in (None, ()) and not isinstance(field.default, bool):
             text += f" (default: {field.default})"

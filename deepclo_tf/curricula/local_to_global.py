@@ -2,19 +2,20 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from deepclo_tf.curricula.shuffle import Pool
-from deepclo_tf.engine.curriculum import Draw, Lesson, Request, Setting, State, random_stream
+from deepclo_tf.engine.curriculum import Curriculum, State
+from deepclo_tf.engine.view import View
 from deepclo_tf.errors import InputError, one_of, whole_number
 
 STRATEGIES = ("random", "similar", "dissimilar")
 SCHEDULES = ("budget", "equal_epochs")
 
 
-class LocalToGlobal(Pool):
+class LocalToGlobal(Curriculum):
     """Train on one group of classes, then on two, and so on, with a softmax over those alone.
 
     EarlyStopping in the same `fit` is held back until the last stage.
@@ -33,7 +34,7 @@ class LocalToGlobal(Pool):
     (200, 400, 600, 800, 1000)
     """
 
-    _needs = frozenset({"model", "mask"})
+    lag = math.inf
 
     def __init__(
         self,
@@ -46,8 +47,8 @@ class LocalToGlobal(Pool):
     ) -> None:
         self._strategy = one_of("LGL strategy", strategy, STRATEGIES)
         self._schedule = one_of("LGL schedule", schedule, SCHEDULES)
-        self._stages = None if stages is None else whole_number("stages", stages, least=2)
-        self._restart = restart
+        self._group_count = None if stages is None else whole_number("stages", stages, least=2)
+        self.restarts = restart
         if groups is not None and (self._strategy != "random" or stages not in (None, len(groups))):
             raise InputError(
                 "Explicit groups settle the strategy and the stages. Give groups alone."
@@ -85,7 +86,7 @@ class LocalToGlobal(Pool):
                     f"group; received {self._given}."
                 )
         else:
-            stages = self._stages or max(2, min(5, classes // 2))
+            stages = self._group_count or max(2, min(5, classes // 2))
             sizes = [
                 len(group) for group in np.array_split(np.arange(classes), min(stages, classes))
             ]
@@ -96,46 +97,51 @@ class LocalToGlobal(Pool):
             )
         return sizes
 
-    def _begin(self, setting: Setting) -> None:
-        super()._begin(setting)
-        self._classes = setting.learner.classes
-        self._ends = list(
-            itertools.accumulate(self.stage_steps(setting.steps, classes=self._classes))
-        )
-        self._sizes = self._group_sizes(self._classes)
-        by_class = np.argsort(setting.examples.classes, kind="stable")
-        self._members = np.split(by_class, self._class_sizes(self._classes).cumsum()[:-1])
-        lots = random_stream(setting.seed, "classes").permutation(self._classes)
+    def start(self, view: View) -> None:
+        self._count = view.num_classes
+        self.stages = self.stage_steps(view.steps, classes=self._count)
+        self._ends = list(itertools.accumulate(self.stages))
+        self._sizes = self._group_sizes(self._count)
+        by_class = np.argsort(view.examples.classes, kind="stable")
+        sizes = view.examples.class_sizes(self.name, self._count)
+        self._members = np.split(by_class, sizes.cumsum()[:-1])
+        lots = view.random("classes").permutation(self._count)
         drawn = [group.tolist() for group in np.split(lots, np.cumsum(self._sizes)[:-1])]
         self._adopt(self._given or (drawn if self._strategy == "random" else drawn[:1]))
 
+    def classes(self, view: View) -> np.ndarray:
+        stage = self._enter_stage(view)
+        return self._masks[stage]
+
+    def pool(self, view: View) -> np.ndarray:
+        stage = self._enter_stage(view)
+        return self._order[: self._pools[stage]]
+
+    def _enter_stage(self, view: View) -> int:
+        stage = min(bisect.bisect_right(self._ends, view.step), len(self._ends) - 1)
+        while len(self._groups) <= stage:
+            self._adopt([*self._groups, self._next_group(view)])
+        return stage
+
     def _adopt(self, groups: list[list[int]]) -> None:
-        self._groups = groups
+        self._groups, self.groups = groups, [sorted(group) for group in groups]
         self._order = np.concatenate([self._members[c] for c in itertools.chain(*groups)])
         self._pools = np.cumsum([sum(len(self._members[c]) for c in group) for group in groups])
         so_far = itertools.accumulate(groups)
-        self._masks = [np.isin(np.arange(self._classes), active) for active in so_far]
+        self._masks = [np.isin(np.arange(self._count), active) for active in so_far]
 
-    def _lesson(self, request: Request, draw: Draw) -> Lesson:
-        stage = min(bisect.bisect_right(self._ends, request.step), len(self._ends) - 1)
-        while len(self._groups) <= stage and request.can_ask_model:
-            self._adopt([*self._groups, self._next_group()])
-        stage = min(stage, len(self._groups) - 1)
-        ids = self._order[self._deck.deal(request.count, int(self._pools[stage]))]
-        return Lesson(ids, active=self._masks[stage])
-
-    def _next_group(self) -> list[int]:
+    def _next_group(self, view: View) -> list[int]:
         active, size = self._masks[-1], self._sizes[len(self._groups)]
         unused = np.flatnonzero(~active)
         if len(unused) == size:
             return unused.tolist()
-        doubt = [self._setting.learner.entropies(self._members[c], active).mean() for c in unused]
+        logs = (view.log_probabilities(self._members[c], active=active) for c in unused)
+        entropies = np.array([-(np.exp(each) * each).sum(axis=1).mean() for each in logs])
         sign = 1 if self._strategy == "similar" else -1
-        return unused[np.argsort(sign * np.array(doubt), kind="stable")[:size]].tolist()
+        return unused[np.argsort(sign * entropies, kind="stable")[:size]].tolist()
 
-    def _get_state(self) -> State:
-        return {**super()._get_state(), "groups": [list(group) for group in self._groups]}
+    def get_state(self) -> State:
+        return {"groups": [list(group) for group in self._groups]}
 
-    def _set_state(self, state: State) -> None:
-        super()._set_state(state)
+    def set_state(self, state: State) -> None:
         self._adopt(state["groups"])

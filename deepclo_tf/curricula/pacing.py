@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from deepclo_tf.curricula.shuffle import Pool
-from deepclo_tf.engine.curriculum import Draw, Lesson, Request, Setting, random_stream
+from deepclo_tf.engine.curriculum import Curriculum, State
+from deepclo_tf.engine.view import View
 from deepclo_tf.errors import InputError, number_in, one_of, whole_number
-from deepclo_tf.scores.scores import source_name
+from deepclo_tf.scores.scores import Scores, source_name
 
 # The fraction in use, from the starting fraction b and the progress u (Wu et al., 2021).
 _SHAPES: dict[str, Callable[[float, float], float]] = {
@@ -23,12 +23,15 @@ _SHAPES: dict[str, Callable[[float, float], float]] = {
 FUNCTIONS = (*_SHAPES, "staircase")
 
 
-class Pacing(Pool):
+class Pacing(Curriculum):
     """At each step, draw from the easiest fraction g of each class, and never less than a batch.
 
+    The functions are those of Wu, Dyer and Neyshabur (2021), and the staircase of Hacohen and
+    Weinshall (2019).
+
     Args:
-        scores: how hard each example is, low meaning easy. Anything that `Scores` takes,
-            "teacher" or a `Teacher`.
+        scores: how hard each example is, low meaning easy. Anything that `Scores` takes, such
+            as a function of the inputs, or else "teacher" or a `Teacher`.
         function: linear, quadratic, root, step, exponential, logarithmic or staircase, or your
             own `function(step, steps)` returning g.
         start: g at step 0.
@@ -42,6 +45,8 @@ class Pacing(Pool):
     >>> Pacing(function="quadratic", start=0.2, until=0.5).fraction(25, 100)
     0.4
     """
+
+    lag = math.inf
 
     def __init__(
         self,
@@ -57,7 +62,7 @@ class Pacing(Pool):
         hard_first: bool = False,
     ) -> None:
         self.name = f"pacing:{source_name(scores)}"
-        self._scores = scores
+        self._source = scores
         self._function = (
             function if callable(function) else one_of("pacing function", function, FUNCTIONS)
         )
@@ -82,22 +87,25 @@ class Pacing(Pool):
             fraction = _SHAPES[self._function](self._start, min(step / (self._until * steps), 1))
         return min(fraction, self._cap)
 
-    def _begin(self, setting: Setting) -> None:
-        super()._begin(setting)
-        count = len(setting.examples)
-        self.fraction(0, setting.steps)
-        groups = setting.examples.classes if self._per_class else np.zeros(count, np.int32)
-        sizes = self._class_sizes() if self._per_class else np.array([count])
-        scores = setting.score(self._scores).values
+    def start(self, view: View) -> None:
+        count = len(view.examples)
+        self.fraction(0, view.steps)
+        groups, sizes = np.zeros(count, np.int32), np.array([count])
+        if self._per_class:
+            sizes = view.examples.class_sizes(self.name, remedy="Or pass per_class=False.")
+            groups = view.examples.classes
+        self.scores = Scores.for_course(view, self._source)
+        values = -self.scores.values if self._hard_first else self.scores.values
         # Equal scores are split at random, since files often come sorted by class or source.
-        lots = random_stream(setting.seed, "ties").random(count, np.float32)
-        ranked = np.lexsort((lots, -scores if self._hard_first else scores, groups))
+        ranked = np.lexsort((view.random("ties").random(count, np.float32), values, groups))
         # An example is in once g exceeds the share of its group that is easier than it.
         thresholds = np.concatenate([np.arange(size) / size for size in sizes])
         entry = np.argsort(thresholds, kind="stable")
         self._order, self._thresholds = ranked[entry], thresholds[entry]
 
-    def _lesson(self, request: Request, draw: Draw) -> Lesson:
-        fraction = self.fraction(request.step, self._setting.steps)
-        pool = max(int(self._thresholds.searchsorted(fraction - 1e-12)), self._setting.batch_size)
-        return Lesson(self._order[self._deck.deal(request.count, pool)])
+    def pool(self, view: View) -> np.ndarray:
+        size = self._thresholds.searchsorted(self.fraction(view.step, view.steps) - 1e-12)
+        return self._order[: max(int(size), view.batch_size)]
+
+    def get_state(self) -> State:
+        return {}

@@ -1,151 +1,168 @@
-"""The protocol by which a curriculum meets a `Course`."""
+"""The protocol by which any curriculum, ours or yours, meets a `Course`."""
 
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from deepclo_tf.errors import InputError
 
 if TYPE_CHECKING:
-    from deepclo_tf.engine.examples import Examples
-    from deepclo_tf.engine.learner import Learner, LossRecord
-    from deepclo_tf.scores.scores import Scores
+    import tensorflow as tf
+
+    from deepclo_tf.engine.view import View
 
 State = dict[str, Any]
 
-# A combination has at most one curriculum in each role. Each draws from the one before it.
-ROLES = ("pool of examples", "selection", "resolution")
-
-
-class Lesson(NamedTuple):
-    """One step's work. None means equal weights, all classes, the full size and right labels."""
-
-    ids: np.ndarray
-    weights: np.ndarray | None = None
-    active: np.ndarray | None = None
-    scale: float | None = None
-    wrong_share: float | None = None
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a curriculum may know of its course."""
-
-    examples: Examples
-    steps: int
-    batch_size: int
-    seed: int
-    learner: Learner
-    losses: LossRecord
-    score: Callable[[Any], Scores]
-
-
-@dataclass(frozen=True)
-class Request:
-    """A call for `count` examples to train on at `step`.
-
-    `can_ask_model` is False when a prefetching pipeline calls from its own thread.
-    """
-
-    step: int
-    count: int
-    can_ask_model: bool
-
-
-Draw = Callable[[int], Lesson]
-# `with detour(steps):` trains that many steps, and undoes them at the end of the block.
-Detour = Callable[[int], AbstractContextManager[None]]
+# In a sum, at most one curriculum overrides each of these. Weights multiply, and samplers chain.
+_DECIDED_BY_ONE = {
+    "pool": "pool of examples",
+    "targets": "targets",
+    "classes": "active classes",
+    "scale": "image size",
+}
 
 
 class Curriculum:
-    """A rule for what to train on at each step. Combine rules of different roles with `+`."""
+    """A rule for what to train on at each step. Override the methods that you need.
 
-    name: str
-    _role: ClassVar[str] = ROLES[0]
-    # Any of "model", "losses", "weights", "mask", "resize" and "reviews". Final after `_begin`.
-    _needs: frozenset[str] = frozenset()
-    _full_size_from = 0
+    Each method gets a `View` of the course at the step that is being planned. A method that
+    returns None leaves things as they are. Add curricula with `+`.
 
-    def _begin(self, setting: Setting) -> None:
-        """Check the setting, compute what is needed, and start at step 0."""
-        self._setting = setting
+    >>> class Hardest(Curriculum):
+    ...     def sample(self, view):
+    ...         ids = view.draw(4 * view.batch_size)
+    ...         losses = np.nan_to_num(view.losses[ids], nan=np.inf)
+    ...         return ids[np.argsort(-losses)[: view.batch_size]]
 
-    def _lesson(self, request: Request, draw: Draw) -> Lesson:
-        """Return the lesson. `draw(count)` asks the curriculum in the role before."""
-        raise NotImplementedError
+    Set these attributes on the class, or at the latest in `start`.
 
-    def _review(self, step: int, detour: Detour) -> None:
-        """Take stock after `step` steps. Only called with the need "reviews"."""
+    Attributes:
+        name: for messages, reports and saved states. By default, the class's.
+        lag: how many steps ahead each batch is planned, so that it loads while others train. With
+            0 the model is current, but the step waits for its batch. `math.inf` promises that
+            only `review` and the first step of a stage look at the model or its losses.
+        stages: the lengths of the course's stages, which may add up to more than `view.steps`.
+            A stage's first step is planned once the stage before it is trained.
+        restarts: whether each stage starts the optimizer and its schedule afresh.
+        reviews: the steps before which `review` is called.
+        complete_from: the step from which the whole task is trained. `EarlyStopping` waits for it.
+        unused: names of overridden methods that this instance does not need after all.
+        explanation, groups, scores: what the `Course` properties of these names show.
+    """
 
-    def _explanation(self) -> list[str]:
-        return []
+    lag: float = 2
+    stages: Sequence[int] = ()
+    restarts = False
+    reviews: Collection[int] = ()
+    complete_from = 0
+    unused: Collection[str] = ()
+    explanation: Sequence[str] = ()
+    groups: list[list[int]] | None = None
+    scores: Any = None
 
-    def _get_state(self) -> State:
-        return {}
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
 
-    def _set_state(self, state: State) -> None:
-        pass
+    name = "shuffle"
 
-    def _parts(self) -> list[Curriculum]:
-        return [self]
+    def start(self, view: View) -> None:
+        """Check the examples and the model, and compute what is needed. Called once a course."""
+
+    def pool(self, view: View) -> ArrayLike | None:
+        """Return the ids that this step may draw from. A pool grows best at its end."""
+        return None
+
+    def sample(self, view: View) -> ArrayLike:
+        """Return `view.batch_size` ids, usually chosen among `view.draw(count)`."""
+        return view.draw(view.batch_size)
+
+    def weights(self, view: View, ids: np.ndarray) -> ArrayLike | None:
+        """Return a sample weight for each id of the batch."""
+        return None
+
+    def targets(self, view: View, ids: np.ndarray) -> ArrayLike | None:
+        """Return what to train towards in place of `view.labels[ids]`.
+
+        Rows of class probabilities also work with a sparse cross-entropy. Step 0 fixes the shape.
+        """
+        return None
+
+    def classes(self, view: View) -> ArrayLike | None:
+        """Return the active classes. The softmax covers them alone, and only they are drawn."""
+        return None
+
+    def scale(self, view: View) -> float | None:
+        """Return the share of each side to which the images are resized."""
+        return None
+
+    def reweight(self, labels: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor | None:
+        """Return a classifier's sample weights from the step's own forward pass, in TensorFlow ops.
+
+        Both arguments are (batch, classes), with labels as one-hot or soft rows. It is traced once,
+        so keep whatever changes in a `view.variable`.
+        """
+        return None
+
+    def review(self, view: View) -> None:
+        """Take stock, with `view.step` steps trained and none planned. See `View.trial`."""
+
+    def get_state(self) -> State:
+        """Return what resuming needs: by default, each attribute of numbers, text or arrays."""
+        return {key: copy.deepcopy(value) for key, value in vars(self).items() if is_plain(value)}
+
+    def set_state(self, state: State) -> None:
+        """Go on from `get_state`. It is called after `start`."""
+        vars(self).update(copy.deepcopy(state))
 
     def __add__(self, other: Curriculum) -> Curriculum:
         if not isinstance(other, Curriculum):
             return NotImplemented
-        return Combination([*self._parts(), *other._parts()])
+        return Sum([*parts_of(self), *parts_of(other)])
 
 
-class Combination(Curriculum):
-    """Curricula in different roles, each drawing from the one before it."""
+class Sum(Curriculum):
+    """Several curricula at once. Each one's `sample` draws from the one on its left."""
 
     def __init__(self, parts: list[Curriculum]) -> None:
-        self.name = "+".join(part.name for part in parts if part.name != "shuffle") or "shuffle"
-        self.parts = sorted(map(copy.copy, parts), key=lambda part: ROLES.index(part._role))
-        self._needs = needs_of(parts)
-        if "reviews" in self._needs and len(parts) > 1:
-            raise InputError("auto chooses for itself, so it does not combine. Use it alone.")
-        for first, second in zip(self.parts, self.parts[1:], strict=False):
-            if first._role == second._role:
+        self.name, self.parts = "+".join(part.name for part in parts), parts
+        for method, what in _DECIDED_BY_ONE.items():
+            if len(rivals := overriding(parts, method)) > 1:
                 raise InputError(
-                    f"{first.name} and {second.name} both decide the {first._role}, so they do not "
+                    f"{rivals[0].name} and {rivals[1].name} both decide the {what}, so they do not "
                     "combine. Keep one of them."
                 )
 
-    def _begin(self, setting: Setting) -> None:
-        for part in self.parts:
-            part._begin(setting)
-        self._needs = needs_of(self.parts)
-        self._full_size_from = max(part._full_size_from for part in self.parts)
 
-    def plan(self, request: Request) -> Lesson:
-        return self._from_part(len(self.parts) - 1, request, request.count)
-
-    def _from_part(self, index: int, request: Request, count: int) -> Lesson:
-        draw = functools.partial(self._from_part, index - 1, request)
-        return self.parts[index]._lesson(Request(request.step, count, request.can_ask_model), draw)
-
-    def _get_state(self) -> State:
-        return {"parts": [part._get_state() for part in self.parts]}
-
-    def _set_state(self, state: State) -> None:
-        for part, saved in zip(self.parts, state["parts"], strict=True):
-            part._set_state(saved)
-
-    def _parts(self) -> list[Curriculum]:
-        return self.parts
+def parts_of(curriculum: Any) -> list[Curriculum]:
+    if not isinstance(curriculum, Curriculum):
+        raise InputError(
+            f"Expected a Curriculum such as Pacing(), or a sum; received {curriculum!r}. "
+            "A Syllabus goes on the dataset: course.dataset().apply(syllabus)."
+        )
+    return curriculum.parts if isinstance(curriculum, Sum) else [curriculum]
 
 
-def needs_of(curricula: Iterable[Curriculum]) -> frozenset[str]:
-    return frozenset().union(*(each._needs for each in curricula))
+def overriding(parts: Sequence[Curriculum], method: str) -> list[Curriculum]:
+    """Return the curricula that have this method of their own."""
+    inherited = getattr(Curriculum, method)
+    return [
+        p for p in parts if getattr(type(p), method) is not inherited and method not in p.unused
+    ]
 
 
-def random_stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
-    """Return random numbers that depend on nothing but the arguments."""
-    return np.random.default_rng([seed, *purpose.encode(), *position])
+def is_plain(value: Any) -> bool:
+    """Tell whether a value can be stored without a pickle."""
+    if isinstance(value, dict):
+        return all(map(is_plain, value.items()))
+    if isinstance(value, list | tuple | set):
+        return all(map(is_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype != object
+    return value is None or isinstance(value, str | int | float)

@@ -2,34 +2,67 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from deepclo_tf._compat import pipelines
+from deepclo_tf.engine import columns
 from deepclo_tf.errors import InputError
 from deepclo_tf.measures.pixels import ValueRange, check_batch, checked_range
 
 _CHUNK_BYTES = 2**25
 # Reading every file to recognise it would cost what saving scores is meant to spare.
 _LOADED_SAMPLE = 64
+_ARITHMETIC = {"Add", "AddV2", "BiasAdd", "Sub", "Mul", "Neg", "Square", "SquaredDifference"}
+
+
+class Origin(NamedTuple):
+    """Where examples were taken from.
+
+    Attributes:
+        whole, rows: the examples before any were held out, and each one's row among them.
+        size, ids: the same for the user's own source, of which `whole` may itself be a part.
+    """
+
+    whole: Examples
+    rows: np.ndarray
+    size: int
+    ids: np.ndarray
 
 
 class Examples:
-    """Labelled images that a curriculum can fetch by id. An example's id is its row.
+    """Inputs and their targets, which a curriculum can fetch by id. An example's id is its row.
 
     Args:
-        images: an array, a memory-mapped array, or, with `load`, a sequence of keys such as paths.
-        labels: class numbers, (N,) or (N, 1), or one-hot rows. The model gets them as they are.
-        load: turns one key into one image array. All images must have one shape.
-        preprocess: TensorFlow ops that turn a batch of images into the model's input, such as
+        images: the model's inputs, which need not be images: an array, a list, a pandas column or
+            table (by position), a memory map, an HDF5 data set, or a dict of those. With `load`,
+            a key such as a path for each example.
+        labels: the targets, in any form that the loss takes: class numbers, one-hot or multi-hot
+            rows, real numbers, masks, or a dict of those. Names are numbered in sorted order.
+        load: turns one key into one input, of the same shape for all. It is called on several
+            threads at once. One made of TensorFlow ops is traced, as `Dataset.map` would.
+        preprocess: TensorFlow ops that turn a batch into the model's input, such as
             normalisation. Curricula that consult the model use it too.
         weights: a sample weight for each example.
         value_range: for measures, unless the images are uint8.
+
+    Attributes:
+        labels: the targets as the model gets them.
+        class_names: if the labels were names, the name of each number.
+        files: for `from_dataset`, the path of each example, where that is known.
+        origin: after `take`, as in a comparison, where the examples came from.
+
+    >>> examples = Examples([[0.5, 1.0], [0.0, 2.0]], ["dog", "cat"])
+    >>> examples.labels.tolist(), examples.class_names
+    ([1, 0], ('cat', 'dog'))
     """
 
     def __init__(
@@ -38,99 +71,226 @@ class Examples:
         labels: Any,
         *,
         load: Callable[[Any], Any] | None = None,
-        preprocess: Callable[[tf.Tensor], tf.Tensor] | None = None,
+        preprocess: Callable[[Any], Any] | None = None,
         weights: Any = None,
         value_range: ValueRange | None = None,
     ) -> None:
         if isinstance(images, tf.data.Dataset):
             raise InputError("A dataset cannot be read by id. Use Examples.from_dataset(dataset).")
-        if load is None and (tf.is_tensor(images) or not hasattr(images, "shape")):
-            images = np.asarray(images)
-        self._images, self._load = images, load
-        self.labels = np.asarray(labels)
+        self._source = columns.Loaded(images, load) if load else columns.Stored(images)
+        self._rows: np.ndarray | None = None
+        self.labels, self.class_names = columns.targets(labels)
         self.weights = None if weights is None else np.asarray(weights, np.float32).ravel()
-        self.preprocess = preprocess or (lambda images: images)
+        self.preprocess = preprocess or (lambda inputs: inputs)
         self.value_range = checked_range(value_range)
-        for name, column in (("labels", self.labels), ("weights", self.weights)):
-            if column is not None and (column.shape[:1] != (len(images),) or not len(images)):
-                raise InputError(
-                    f"There are {len(images)} images but {name} has shape {column.shape}. "
-                    "Give one row for each image, and at least one image."
-                )
-        self.classes = _class_numbers(self.labels)
-        first = self.images(np.arange(1))
-        if first.dtype.kind not in "buif":
-            raise InputError(f"images holds {first.dtype}. For paths or other keys, pass load=.")
-        self.image_shape, self.dtype = first.shape[1:], first.dtype
-        check_batch(tf.TensorShape([None, *self.image_shape]), tf.uint8, None)
+        self.files: list[str] | None = None
+        self.origin: Origin | None = None
+        self._size = count = len(self._source)
+        for name, given in (("labels", self.labels), ("weights", self.weights)):
+            for column in tf.nest.flatten(given):
+                if column is not None and (column.shape[:1] != (count,) or not count):
+                    raise InputError(
+                        f"There are {count} images or inputs but {name} has shape {column.shape}. "
+                        "Give one row for each image or input, and at least one."
+                    )
+        self.classes: Any = columns.class_numbers(self.labels)
+        self.spec = tf.nest.map_structure(
+            lambda part: tf.TensorSpec(part.shape[1:], columns.dtype_of(part)),
+            self.inputs(np.arange(1)),
+        )
 
     @classmethod
     def from_dataset(cls, dataset: tf.data.Dataset, **options: Any) -> Examples:
-        """Read a finite, unbatched dataset of `(image, label)` once, and number it in that order.
+        """Read a finite dataset of `(inputs, labels)`, batched or not, and number it in that order.
 
-        This costs one pass, and a temporary file as large as the decoded images.
+        This costs one pass, and a temporary file as large as the decoded inputs. A third component
+        gives the weights. An unshuffled `image_dataset_from_directory` leaves its paths in `files`.
         """
-        spec = dataset.element_spec
         if int(dataset.cardinality()) in (0, tf.data.INFINITE_CARDINALITY):
             raise InputError("The dataset must be finite and not empty. Remove .repeat() from it.")
-        if not (isinstance(spec, tuple) and len(spec) == 2 and spec[0].shape.is_fully_defined()):
+        single = dataset.unbatch() if pipelines.is_batched(dataset) else dataset
+        spec = single.element_spec
+        are_known = all(each.shape.is_fully_defined() for each in tf.nest.flatten(spec))
+        if not (isinstance(spec, tuple) and len(spec) in (2, 3) and are_known):
             raise InputError(
-                f"Expected unbatched (image, label) pairs of one known size; received {spec}. "
-                "Use .unbatch(), and resize the images."
+                f"Expected (inputs, labels) of one known size; received {dataset.element_spec}. "
+                "Resize or pad them, and declare their shape with tf.ensure_shape."
             )
-        with tempfile.TemporaryFile() as file:
-            labels = []
-            for images, batch_labels in dataset.batch(64).as_numpy_iterator():
-                file.write(images.tobytes())
-                labels.append(batch_labels)
-            file.flush()
-            shape = (sum(map(len, labels)), *spec[0].shape)
-            stored = np.memmap(file, spec[0].dtype.as_numpy_dtype, "r", shape=shape)
-        return cls(stored, np.concatenate(labels), **options)
+        inputs, labels, *weights = _spooled(single)
+        examples = cls(inputs, labels, **({"weights": weights[0]} if weights else {}) | options)
+        paths, are_in_order = pipelines.file_paths(dataset)
+        if paths is not None and are_in_order and len(paths) == len(examples):
+            examples.files = list(paths)
+        elif paths is not None:
+            warnings.warn(
+                "The dataset is shuffled or cut, so ids cannot be linked to its file_paths. To "
+                "keep the link, make it with shuffle=False: a course shuffles for itself.",
+                stacklevel=2,
+            )
+        return examples
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return self._size
 
-    def images(self, ids: np.ndarray) -> np.ndarray:
-        """Return these examples' images, before `preprocess`."""
-        if self._load is None:
-            return np.asarray(self._images[ids])
-        loaded = [np.asarray(self._load(self._images[i])) for i in ids.tolist()]
-        shape = getattr(self, "image_shape", loaded[0].shape)
-        for i, image in zip(ids, loaded, strict=True):
-            if image.shape != shape:
-                raise InputError(
-                    f"load({self._images[i]!r}) gave shape {image.shape}, but the first image has "
-                    f"{shape}. Resize inside load."
-                )
-        return np.stack(loaded)
+    def inputs(self, ids: np.ndarray) -> Any:
+        """Return these examples' inputs, before `preprocess`."""
+        return self._source[np.asarray(ids) if self._rows is None else self._rows[ids]]
 
-    def _chunks(self, ids: np.ndarray, most: int = 1024) -> Iterator[np.ndarray]:
-        image_bytes = int(np.prod(self.image_shape)) * self.dtype.itemsize
-        size = int(np.clip(_CHUNK_BYTES // image_bytes, 1, most))
+    def images(self, ids: np.ndarray) -> Any:
+        """The same as `inputs`."""
+        return self.inputs(ids)
+
+    def targets(self, ids: Any) -> Any:
+        return tf.nest.map_structure(lambda column: column[ids], self.labels)
+
+    def take(self, ids: np.ndarray) -> Examples:
+        """Return these examples, numbered from 0, without copying their inputs."""
+        taken = copy.copy(self)
+        vars(taken).pop("fingerprint", None)
+        taken._rows = np.asarray(ids) if self._rows is None else self._rows[ids]
+        origin = self.origin or Origin(self, np.arange(len(self)), len(self), np.arange(len(self)))
+        taken.origin = origin._replace(rows=origin.rows[ids], ids=origin.ids[ids])
+        taken._size, taken.labels = len(ids), self.targets(ids)
+        taken.classes = self.classes[ids] if self.has_classes else None
+        taken.weights = None if self.weights is None else self.weights[ids]
+        taken.files = self.files and [self.files[i] for i in ids]
+        return taken
+
+    def weighted(self, weights: np.ndarray) -> Examples:
+        """Return the same examples, with their weights multiplied by these."""
+        twin = copy.copy(self)
+        twin.weights = (weights if self.weights is None else weights * self.weights).astype(
+            np.float32
+        )
+        return twin
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return tuple(self.spec.shape)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.classes is not None
+
+    @property
+    def has_images(self) -> bool:
+        try:
+            check_batch(tf.TensorShape([None, *self.spec.shape]), self.spec.dtype, (0, 1))
+        except (InputError, AttributeError):
+            return False
+        return True
+
+    def require_classes(self, who: str, remedy: str = "") -> np.ndarray:
+        """Return each example's class, or raise an `InputError` that says `who` needs one."""
+        if not self.has_classes:
+            first = tf.nest.map_structure(lambda part: part.tolist(), self.targets(slice(2)))
+            raise InputError(
+                f"{who} needs one class per example, as numbers from 0, names or one-hot rows; "
+                f"these labels start {first!r:.80}. {remedy}".strip()
+            )
+        return self.classes
+
+    def class_sizes(self, who: str, classes: int = 0, remedy: str = "") -> np.ndarray:
+        """Return the size of each class, for `who`, which needs an example of every one."""
+        sizes = np.bincount(self.require_classes(who, remedy), minlength=classes)
+        if not sizes.all():
+            raise InputError(
+                f"{who} works class by class, but class {int(sizes.argmin())} has no examples. "
+                f"Number the classes 0 to {np.count_nonzero(sizes) - 1}, one per output. {remedy}"
+            )
+        return sizes
+
+    def label_of(self, row: int) -> str:
+        """Return an example's class as a reader knows it, or nothing if it has none."""
+        if not self.has_classes:
+            return ""
+        return self.class_names[self.classes[row]] if self.class_names else str(self.classes[row])
+
+    def require_images(self, who: str) -> None:
+        """Raise an `InputError` that says `who` needs images, unless the inputs are."""
+        if not self.has_images:
+            raise InputError(
+                f"{who} needs images, (N, height, width, channels); each of these inputs is "
+                f"{self.spec}. Grey images 1, 3 or 4 pixels wide need their channel axis."
+            )
+
+    def chunks(self, ids: np.ndarray, most: int = 1024) -> Iterator[np.ndarray]:
+        """Cut `ids` into pieces whose inputs fit in memory."""
+        specs = tf.nest.flatten(self.spec)
+        each = sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
+        size = int(np.clip(_CHUNK_BYTES // max(each, 1), 1, most))
         return (ids[start : start + size] for start in range(0, len(ids), size))
 
+    def preprocessed(self, inputs: Any) -> Any:
+        """Apply `preprocess`, unless it would wrap around."""
+        if tf.is_tensor(inputs) and inputs.dtype == tf.uint8 and self._wraps_around:
+            raise InputError(
+                "preprocess computes in uint8, where values wrap around past 0 and 255. Cast "
+                "first: preprocess=lambda x: your_function(tf.cast(x, tf.float32))."
+            )
+        return self.preprocess(inputs)
+
     @functools.cached_property
-    def _fingerprint(self) -> str:
-        digest = hashlib.sha256(self.classes.astype("<i8").tobytes())
+    def _wraps_around(self) -> bool:
+        if self.spec.dtype != tf.uint8:
+            return False
+        with tf.init_scope():
+            try:
+                spec = tf.TensorSpec([None, *self.spec.shape], tf.uint8)
+                graph = tf.function(self.preprocess).get_concrete_function(spec).graph
+                sums = (op for op in graph.get_operations() if op.type in _ARITHMETIC)
+                if not any(op.outputs[0].dtype == tf.uint8 for op in sums):
+                    return False
+                sample = self.inputs(self._spread(16))
+                found, wanted = (
+                    self.preprocess(tf.cast(sample, t)) for t in (tf.uint8, tf.float32)
+                )
+                return bool(np.abs(np.float32(found) - wanted).max() > 0.1 * np.ptp(wanted))
+            except (TypeError, ValueError, tf.errors.OpError):  # It takes one dtype or size only.
+                return False
+
+    def _spread(self, count: int) -> np.ndarray:
+        return np.arange(len(self))[:: max(1, len(self) // count)]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the labels and the inputs. Behind `load`, of the keys and a few inputs."""
+        labels = [self.classes.astype("<i8")] if self.has_classes else tf.nest.flatten(self.labels)
+        digest = hashlib.sha256(b"".join(column.tobytes() for column in labels))
         ids = np.arange(len(self))
-        if self._load is not None:
-            ids = ids[:: max(1, len(self) // _LOADED_SAMPLE)]
-            for key in self._images:
-                digest.update(f"{key}\0".encode(errors="surrogateescape"))
-        for chunk in self._chunks(ids):
-            digest.update(self.images(chunk).tobytes())
+        if isinstance(self._source, columns.Loaded):
+            for row in (ids if self._rows is None else self._rows).tolist():
+                digest.update(f"{self._source.keys[row]}\0".encode(errors="surrogateescape"))
+            ids = self._spread(_LOADED_SAMPLE)
+        for chunk in self.chunks(ids):
+            for part in tf.nest.flatten(self.inputs(chunk)):
+                digest.update(
+                    repr(part.tolist()).encode() if part.dtype == object else part.tobytes()
+                )
         return digest.hexdigest()
 
 
-def _class_numbers(labels: np.ndarray) -> np.ndarray:
-    if labels.dtype.kind in "buif" and labels.ndim <= 2 and np.isfinite(labels).all():
-        if labels.ndim == 2 and labels.shape[1] > 1:
-            return labels.argmax(axis=1).astype(np.int32)
-        numbers = labels.ravel().astype(np.int32)
-        if (numbers == labels.ravel()).all() and numbers.min() >= 0:
-            return numbers
-    raise InputError(
-        "labels must be class numbers from 0, shaped (N,) or (N, 1), or one-hot rows; received "
-        f"{labels.dtype} of shape {labels.shape}, starting {labels[:3].tolist()}."
-    )
+def _spooled(dataset: tf.data.Dataset) -> Any:
+    """Return each component of an unbatched dataset as one array. Numeric inputs stay on disk."""
+    specs = tf.nest.flatten(dataset.element_spec)
+    inputs = len(tf.nest.flatten(dataset.element_spec[0]))
+    stores: list[Any] = [
+        tempfile.TemporaryFile() if place < inputs and spec.dtype != tf.string else []  # noqa: SIM115
+        for place, spec in enumerate(specs)
+    ]
+    count = 0
+    for batch in dataset.batch(64).as_numpy_iterator():
+        for store, part in zip(stores, tf.nest.flatten(batch), strict=True):
+            store.append(part) if isinstance(store, list) else store.write(part.tobytes())
+        count += len(part)
+
+    def array(store: Any, spec: tf.TensorSpec) -> np.ndarray:
+        if isinstance(store, list):
+            return np.concatenate(store)
+        with store:
+            store.flush()
+            return np.memmap(store, spec.dtype.as_numpy_dtype, "r", shape=(count, *spec.shape))
+
+    if not count:
+        raise InputError("The dataset is empty.")
+    return tf.nest.pack_sequence_as(dataset.element_spec, list(map(array, stores, specs)))

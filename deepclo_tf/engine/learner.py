@@ -1,4 +1,4 @@
-"""The model in training, as a curriculum sees it."""
+"""Ask the model in training about examples, by id."""
 
 import functools
 from collections.abc import Callable
@@ -8,131 +8,151 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf._compat import distribution
+from deepclo_tf._compat import distribution, versions
 from deepclo_tf.costs import Cost
 from deepclo_tf.engine import predictions
 from deepclo_tf.engine.examples import Examples
+from deepclo_tf.engine.transform import at_size, resized
 from deepclo_tf.errors import InputError
 
 
 class Learner:
-    """Asks a model about examples by id, and charges each forward pass to `cost`."""
+    """Runs forward passes without augmentation, and charges each to `cost`.
+
+    Attributes:
+        size: the spec of an augmented image, if its size differs. Images are resized to it.
+        was_asked: whether any choice may rest on its answers.
+    """
 
     def __init__(
         self, model: keras.Model, examples: Examples, cost: Cost, chunk: int = 256
     ) -> None:
         self.model, self._examples = model, examples
-        self._cost, self._chunk = cost, chunk
-        self.forward = predictions.forward_pass(model)
-        self._losses = tf.function(self._masked_losses, reduce_retracing=True, autograph=False)
+        self.cost, self._chunk = cost, chunk
+        self.size: tf.TensorSpec | None = None
+        self.was_asked = False
+        self.follow_compile()
 
-    def inputs(self, ids: np.ndarray) -> tf.Tensor:
-        return self._examples.preprocess(tf.convert_to_tensor(self._examples.images(ids)))
+    def follow_compile(self) -> None:
+        """Forget what was traced for the model's earlier loss."""
+        self._forward = predictions.forward_pass(self.model)
+        self._losses = tf.function(self._masked_losses, reduce_retracing=True, autograph=False)
+        vars(self).pop("gives_logits", None)
+
+    def inputs(self, ids: np.ndarray) -> Any:
+        return self._prepared(tf.nest.map_structure(tf.constant, self._examples.inputs(ids)))
+
+    def _prepared(self, inputs: Any) -> Any:
+        if self.size is not None:
+            inputs = tf.cast(at_size(inputs, self.size.shape[:2]), self.size.dtype)
+        return self._examples.preprocessed(inputs)
 
     @functools.cached_property
     def _sample(self) -> np.ndarray:
-        outputs = self.forward(self.inputs(np.arange(min(8, len(self._examples))))).numpy()
-        if outputs.ndim != 2 or max(outputs.shape[1], 2) <= self._examples.classes.max():
-            raise InputError(
-                f"The labels go up to {self._examples.classes.max()}, but the model's output has "
-                f"shape {(None, *outputs.shape[1:])}. Give it one output per class."
-            )
-        return outputs
+        return self._forward(self.inputs(np.arange(min(8, len(self._examples))))).numpy()
 
-    def check(self) -> None:
-        """Refuse a model with too few outputs. This also builds one that has no weights yet."""
-        _ = self._sample
+    def build(self) -> None:
+        """Give the model its weights if it has none yet, and refuse one with too few outputs."""
+        if not self.model.built:
+            with self.model.distribute_strategy.scope():
+                self.model(self.inputs(np.arange(1)))
+        if self.is_classifier and self._declared_outputs <= self._examples.classes.max():
+            self.classes("The loss")
 
     @property
-    def classes(self) -> int:
-        return max(self._sample.shape[1], 2)
+    def _declared_outputs(self) -> int:
+        shapes = [output.shape for output in getattr(self.model, "outputs", None) or ()]
+        return max(shapes[0][-1] or 0, 2) if len(shapes) == 1 else 0
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether each example has one class, and the loss does not say that it is a quantity."""
+        return self._examples.has_classes and (
+            predictions.compiled_loss(self.model) is None
+            or predictions.is_cross_entropy(self.model)
+        )
+
+    @property
+    def outputs(self) -> int:
+        return self._sample.shape[-1]
+
+    def classes(self, who: str) -> int:
+        highest = self._examples.require_classes(who).max() if not self._is_checked else 0
+        if self._sample.ndim != 2 or max(self.outputs, 2) <= highest:
+            raise InputError(
+                f"{who} needs one output per class. The labels go up to {highest}, but the model's "
+                f"output has shape {(None, *self._sample.shape[1:])}."
+            )
+        self._is_checked = True
+        return max(self.outputs, 2)
+
+    _is_checked = False
 
     @functools.cached_property
     def gives_logits(self) -> bool:
         return predictions.are_logits(self.model, self._sample)
 
-    def losses(self, ids: np.ndarray, active: np.ndarray | None) -> np.ndarray:
+    def takes(self, scale: float) -> bool:
+        small = resized(self.inputs(np.arange(1)), scale)
+        try:
+            # Traced, not run: a graph checks every shape, whereas Keras may skip eager checks.
+            self._forward.get_concrete_function(tf.TensorSpec(small.shape))
+        except (ValueError, tf.errors.InvalidArgumentError):
+            return False
+        return True
+
+    def losses(self, ids: np.ndarray, active: np.ndarray | None = None) -> np.ndarray:
         """Return the compiled loss of each example."""
         examples = self._examples
+        _ = active is None or self.gives_logits
         return self._over(
-            ids, lambda ids: self._losses(examples.images(ids), examples.labels[ids], active)
+            ids, lambda ids: self._losses(examples.inputs(ids), examples.targets(ids), active)
         )
 
-    def cross_entropies(self, ids: np.ndarray) -> np.ndarray:
-        classes = self._examples.classes
-        return self._over(
-            ids, lambda ids: -self._logs(ids, None)[np.arange(len(ids)), classes[ids]]
-        )
+    def log_probabilities(
+        self, ids: np.ndarray, scale: float = 1.0, active: np.ndarray | None = None
+    ) -> np.ndarray:
+        def logs(ids: np.ndarray) -> np.ndarray:
+            inputs = self.inputs(ids)
+            outputs = self._forward(inputs if scale == 1 else resized(inputs, scale))
+            return predictions.log_probabilities(outputs, self.gives_logits, active)
 
-    def entropies(self, ids: np.ndarray, active: np.ndarray) -> np.ndarray:
-        return self._over(ids, lambda ids: predictions.entropies(self._logs(ids, active)))
+        return self._over(ids, logs)
 
-    def log_shares(self, ids: np.ndarray, view: Callable[[tf.Tensor], tf.Tensor]) -> np.ndarray:
-        """Return (N, classes) log-probabilities, with `view` applied to the model's inputs."""
-        return self._over(
-            ids,
-            lambda ids: predictions.log_probabilities(
-                self.forward(view(self.inputs(ids))), self.gives_logits, None
-            ),
+    def difficulty(self, ids: np.ndarray) -> np.ndarray:
+        """Return each example's cross-entropy, or for other tasks its compiled loss."""
+        if not self.is_classifier:
+            return self.losses(ids)
+        self.classes("A teacher")
+        chunks = self._examples.chunks(ids)
+        return np.concatenate(
+            [
+                -self.log_probabilities(c)[np.arange(len(c)), self._examples.classes[c]]
+                for c in chunks
+            ]
         )
 
     def restricted(self, labels: Any, outputs: Any, active: tf.Tensor) -> tuple[Any, tf.Tensor]:
         """Return labels and outputs for a softmax over the active classes alone."""
-        logits = outputs = predictions.single_output(outputs)
-        if not self.gives_logits:
-            # Keras keeps a softmax's input, through which inactive classes get exactly no gradient.
-            logits = getattr(outputs, "_keras_logits", None)
-            logits = tf.math.log(tf.maximum(outputs, 1e-30)) if logits is None else logits
+        outputs = predictions.single_output(outputs)
+        logits = outputs if self.gives_logits else versions.logits_of(outputs)
         logits = tf.where(active, logits, tf.cast(predictions.EXCLUDED, logits.dtype))
-        if smoothing := getattr(self.model.loss, "label_smoothing", 0):
+        if smoothing := predictions.loss_option(self.model, "label_smoothing"):
             # Offset so that the loss's own smoothing ends up spread over the active classes.
             share = tf.cast(active, tf.float32) / tf.reduce_sum(tf.cast(active, tf.float32))
-            offset = smoothing / (1 - smoothing) * (share - 1 / self.classes)
+            offset = smoothing / (1 - smoothing) * (share - 1 / logits.shape[-1])
             labels = tf.cast(labels, tf.float32) + offset
         return labels, logits if self.gives_logits else keras.activations.softmax(logits)
 
-    def _masked_losses(self, images: tf.Tensor, labels: tf.Tensor, active: Any) -> tf.Tensor:
-        outputs = self.model(self._examples.preprocess(images), training=False)
+    def _masked_losses(self, inputs: Any, labels: Any, active: Any) -> tf.Tensor:
+        outputs = self.model(self._prepared(inputs), training=False)
         if active is not None:
             labels, outputs = self.restricted(labels, outputs, active)
         return predictions.example_losses(self.model, labels, outputs)
 
-    def _logs(self, ids: np.ndarray, active: np.ndarray | None) -> np.ndarray:
-        return predictions.log_probabilities(
-            self.forward(self.inputs(ids)), self.gives_logits, active
-        )
-
     def _over(self, ids: np.ndarray, compute: Callable[[np.ndarray], Any]) -> np.ndarray:
-        self._cost.examples += len(ids)
-        with self._cost.timed():
-            parts = [compute(part) for part in self._examples._chunks(ids, self._chunk)]
+        self.cost.examples += len(ids)
+        self.was_asked = True
+        with self.cost.timed():
+            parts = [compute(part) for part in self._examples.chunks(ids, self._chunk)]
             return distribution.from_chief(self.model.distribute_strategy, np.concatenate(parts))
-
-
-class LossRecord:
-    """Each example's latest training loss, NaN until it has one, and their mean."""
-
-    def __init__(self, size: int) -> None:
-        self.values = np.full(size, np.nan, np.float32)
-        self._total, self._count = 0.0, 0
-
-    @property
-    def mean(self) -> float:
-        return self._total / self._count if self._count else np.nan
-
-    def update(self, ids: np.ndarray, losses: np.ndarray) -> None:
-        ids, rows = np.unique(ids, return_index=True)
-        is_finite = np.isfinite(losses[rows])
-        ids, new = ids[is_finite], losses[rows][is_finite]
-        old = self.values[ids]
-        is_known = ~np.isnan(old)
-        self._total += float(new.sum(dtype=np.float64) - old[is_known].sum(dtype=np.float64))
-        self._count += len(ids) - int(is_known.sum())
-        self.values[ids] = new
-
-    def get_state(self) -> dict[str, Any]:
-        return {"values": self.values.copy(), "total": self._total, "count": self._count}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.values = np.array(state["values"], np.float32)
-        self._total, self._count = state["total"], state["count"]

@@ -1,95 +1,124 @@
-"""The queue of lessons between a curriculum, the input pipeline and the training loop."""
+"""Plan: keep the queue of batches that are chosen and not yet trained on."""
 
+from __future__ import annotations
+
+import bisect
 import collections
+import copy
+import math
 import threading
 
-from deepclo_tf.engine.curriculum import Combination, Lesson, Request, State
+from deepclo_tf.engine.curriculum import State
+from deepclo_tf.engine.plans import Plan, Running
+from deepclo_tf.engine.view import Context
+
+# Batches planned ahead for a curriculum whose own lag sets no limit.
+_AHEAD = 4
 
 
 class Planner:
-    """Plans each lesson once, serves it to the pipeline, and retires it when it is trained.
+    """Plans each step once, at a moment that depends on the count of trained steps alone.
 
-    Without prefetching the queue holds one lesson, planned just before its step. With it, the
-    training thread plans as far ahead as the pipeline has been seen to read.
+    Attributes:
+        curricula: the primary curriculum, its backups, and shuffling. `turn` picks one.
+        step: the steps trained and kept.
+        position: the serial number of the first plan in the queue. It never goes back.
+        outdated: how many plans at the head of the queue are to be skipped.
+        waits: whether plans depend on training. If not, a loader may plan as far as it likes.
+        changed: guards all of this, and tells loaders of new plans.
     """
 
-    def __init__(self, curricula: list[Combination], batch_size: int) -> None:
-        self.curricula, self._batch_size = curricula, batch_size
-        self.turn = 0
-        self.step = 0
-        self.retired = 0
-        self.served = 0
-        self._queue: collections.deque[Lesson] = collections.deque()
-        self._depth = 1
-        self._lock = threading.RLock()
-        self._bookmark: State | None = None
+    def __init__(self, curricula: list[Running]) -> None:
+        self.curricula = curricula
+        self.turn = self.step = self.position = self.outdated = self._skew = 0
+        self.queue: collections.deque[Plan] = collections.deque()
+        self.waits = len(curricula) > 2 or self.current.follows_training
+        self.changed = threading.Condition()
 
-    def serve(self) -> tuple[int, Lesson]:
-        """Return the pipeline's next lesson, with a serial number that no other has."""
-        with self._lock:
-            if self.served == len(self._queue):
-                self._plan(can_ask_model=False)
-            self.served += 1
-            return self.retired + self.served - 1, self._queue[self.served - 1]
+    @property
+    def current(self) -> Running:
+        return self.curricula[self.turn]
 
-    def serve_again(self) -> None:
-        """Start a new iterator at the first lesson not yet trained."""
-        with self._lock:
-            self.served = 0
+    @property
+    def barriers(self) -> list[int]:
+        return self.curricula[0].barriers
 
-    def preview(self, position: int) -> tuple[int, Lesson]:
-        """Serve a lesson outside `fit`. The next iterator or `fit` starts where this one did."""
-        if position == 0:
-            self.forget_preview()
-        self._bookmark = self._bookmark or self.get_state()
-        served = self.serve()
-        self.retire()
-        return served
+    def upcoming(self, most: int, *, ahead: bool = True) -> list[Plan]:
+        """Return the plans of the next steps, up to `most` or a barrier, and plan `lag` more."""
+        later = self.barriers[bisect.bisect_right(self.barriers, self.step) :]
+        room = later[0] - self.step if later else math.inf
+        lag = _AHEAD if self.current.lag == math.inf else self.current.lag
+        with self.changed:
+            while len(self.queue) - self.outdated < min(most + lag * ahead, room):
+                self.extend()
+            self.changed.notify_all()
+            return [self.queue[self.outdated + n] for n in range(int(min(most, room)))]
 
-    def forget_preview(self) -> None:
-        if self._bookmark is not None:
-            self.set_state(self._bookmark)
+    def extend(self) -> None:
+        step = self.step + self._skew + len(self.queue) - self.outdated
+        self.queue.append(self.current.plan(step))
 
-    def upcoming(self) -> Lesson:
-        """Return the next step's lesson. Call it from the training thread."""
-        with self._lock:
-            self._depth = max(self._depth, self.served + 1)
-            while len(self._queue) < self._depth:
-                self._plan(can_ask_model=True)
-            return self._queue[0]
+    def pop(self) -> Plan:
+        """Take the first plan off the queue, as trained or as skipped."""
+        with self.changed:
+            self.position += 1
+            if self.outdated:
+                self.outdated -= 1
+            else:
+                self.step += 1
+            return self.queue.popleft()
 
-    def retire(self) -> None:
-        with self._lock:
-            self._queue.popleft()
-            self.served -= 1
-            self.retired += 1
-            self.step += 1
+    def rewind(self, steps: int) -> None:
+        """Take back so many trained steps."""
+        with self.changed:
+            self.step -= steps
+            if self.waits:
+                self.outdated = len(self.queue)
+            else:
+                # Loaders have planned an unknown distance ahead, so plans go on by their own count.
+                self._skew += steps
 
     def switch_to(self, turn: int) -> None:
-        self.forget_preview()
-        with self._lock:
-            while turn != self.turn and len(self._queue) > self.served:
-                self._queue.pop()
-            self.turn = turn
+        with self.changed:
+            if turn != self.turn:
+                self.turn, self.outdated = turn, len(self.queue)
 
-    def _plan(self, *, can_ask_model: bool) -> None:
-        request = Request(self.step + len(self._queue), self._batch_size, can_ask_model)
-        self._queue.append(self.curricula[self.turn].plan(request))
+    def copy(self, context: Context) -> Planner:
+        """Return one that plans on from here without disturbing this one."""
+        with self.changed:
+            twin = copy.copy(self)
+            twin.curricula = [each.copy(context) for each in self.curricula]
+            twin.queue, twin.changed = self.queue.copy(), threading.Condition()
+        while twin.outdated:
+            twin.pop()
+        return twin
 
     def get_state(self) -> State:
-        with self._lock:
+        with self.changed:
             return {
                 "turn": self.turn,
                 "step": self.step,
-                "retired": self.retired,
-                "queue": [lesson._asdict() for lesson in self._queue],
-                "curricula": [curriculum._get_state() for curriculum in self.curricula],
+                "position": self.position,
+                "outdated": self.outdated,
+                "skew": self._skew,
+                "queue": [plan._asdict() for plan in self.queue],
+                "curricula": [each.get_state() for each in self.curricula],
             }
 
     def set_state(self, state: State) -> None:
-        with self._lock:
-            self.turn, self.step, self.retired = state["turn"], state["step"], state["retired"]
-            self._queue = collections.deque(Lesson(**lesson) for lesson in state["queue"])
-            self.served, self._depth, self._bookmark = 0, 1, None
-            for curriculum, saved in zip(self.curricula, state["curricula"], strict=True):
-                curriculum._set_state(saved)
+        with self.changed:
+            self.turn, self.step, self.position = state["turn"], state["step"], state["position"]
+            self.outdated, self._skew = state["outdated"], state["skew"]
+            self.queue = collections.deque(Plan(**plan) for plan in state["queue"])
+            for each, saved in zip(self.curricula, state["curricula"], strict=True):
+                each.set_state(saved)
+
+    def from_version_1(self, state: State) -> State:
+        pairs = zip(self.curricula, state["curricula"], strict=True)
+        return state | {
+            "position": state["retired"],
+            "outdated": 0,
+            "skew": 0,
+            "queue": [{key: plan.get(key) for key in Plan._fields} for plan in state["queue"]],
+            "curricula": [each.from_version_1(saved) for each, saved in pairs],
+        }

@@ -1,6 +1,6 @@
-"""Read a classifier's outputs, be they logits, a softmax or one sigmoid unit."""
+"""Read a model's outputs, be they logits, a softmax or one sigmoid unit, and their losses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from deepclo_tf._compat import versions
 from deepclo_tf.errors import InputError
 
 # A logit this low has a probability of exactly 0, and still fits in float16.
@@ -35,37 +36,36 @@ def single_output(outputs: Any) -> tf.Tensor:
 def are_logits(model: keras.Model, outputs: ArrayLike) -> bool:
     """Tell logits from probabilities, by the compiled loss and by a sample of outputs."""
     outputs = np.asarray(outputs)
-    declared = getattr(getattr(model, "loss", None), "from_logits", None)
+    declared = loss_option(model, "from_logits")
     if declared or outputs.min() < 0 or outputs.max() > 1:
         return True
     is_one_unit = outputs.shape[-1] == 1
     return declared is None and not is_one_unit and not np.allclose(outputs.sum(-1), 1, atol=0.02)
 
 
-def log_probabilities(outputs: ArrayLike, logits: bool, active: np.ndarray | None) -> np.ndarray:
+def log_softmax(outputs: Any, logits: bool, active: Any = None) -> tf.Tensor:
     """Return (N, classes) natural logs of the softmax over the `active` classes."""
-    scores = np.asarray(outputs, np.float64).reshape(np.shape(outputs)[0], -1)
+    scores = tf.reshape(outputs, [tf.shape(outputs)[0], outputs.shape[1:].num_elements()])
     if scores.shape[1] == 1:
-        scores = np.hstack([np.zeros_like(scores) if logits else 1 - scores, scores])
+        scores = tf.concat([tf.zeros_like(scores) if logits else 1 - scores, scores], axis=1)
     if not logits:
-        scores = np.log(np.maximum(scores, 1e-30))
+        scores = tf.math.log(tf.maximum(scores, 1e-30))
     if active is not None:
-        scores = np.where(active, scores, EXCLUDED)
-    scores = scores - scores.max(axis=1, keepdims=True)
-    return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
+        scores = tf.where(active, scores, tf.cast(EXCLUDED, scores.dtype))
+    return tf.nn.log_softmax(scores)
 
 
-def label_shares(labels: tf.Tensor, outputs: Any, logits: bool) -> tf.Tensor:
-    """Return the probability that each output gives its label, in graph ops."""
-    shares = tf.cast(single_output(outputs), tf.float32)
-    if shares.shape[-1] == 1:
-        shares = tf.sigmoid(shares) if logits else shares
-        shares = tf.concat([1 - shares, shares], axis=1)
-    elif logits:
-        shares = tf.nn.softmax(shares)
-    if labels.shape.rank == 1 or labels.shape[-1] == 1:
-        labels = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), shares.shape[-1])
-    return tf.reduce_sum(shares * tf.cast(labels, tf.float32), axis=1)
+def log_probabilities(outputs: ArrayLike, logits: bool, active: Any = None) -> np.ndarray:
+    """The same for an array, in float64."""
+    return log_softmax(tf.constant(np.asarray(outputs, np.float64)), logits, active).numpy()
+
+
+def as_rows(labels: tf.Tensor, classes: int) -> tf.Tensor:
+    """Return labels as (N, classes) shares, be they class numbers, one unit's targets or rows."""
+    if labels.shape.rank == 2 and labels.shape[-1] > 1:
+        return tf.cast(labels, tf.float32)
+    numbers = tf.cast(tf.reshape(labels, [-1, 1]), tf.float32)
+    return tf.maximum(1 - tf.abs(numbers - tf.range(classes, dtype=tf.float32)), 0)
 
 
 def entropies(log_shares: np.ndarray) -> np.ndarray:
@@ -73,21 +73,96 @@ def entropies(log_shares: np.ndarray) -> np.ndarray:
     return -(np.exp(log_shares) * log_shares).sum(axis=1) / np.log(2)
 
 
-def example_losses(model: keras.Model, labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-    """Return the compiled loss of each example, without weights or regularisation."""
-    losses = tf.nest.flatten(model.loss)
-    if len(losses) != 1 or losses[0] is None:
-        raise InputError(f"This needs a model compiled with one loss; it has {model.loss!r}.")
-    loss = keras.losses.get(losses[0])
-    loss = loss() if isinstance(loss, type) else loss
-    outputs, labels = single_output(outputs), tf.convert_to_tensor(labels)
+def compiled_loss(model: keras.Model) -> Any:
+    """Return the model's loss as an object or a function, or None unless it has exactly one."""
+    losses = tf.nest.flatten(getattr(model, "loss", None))
+    return _loss_of(losses[0]) if len(losses) == 1 else None
+
+
+def loss_option(model: keras.Model, name: str) -> Any:
+    loss = compiled_loss(model)
+    return loss.get_config().get(name) if isinstance(loss, keras.losses.Loss) else None
+
+
+def is_cross_entropy(model: keras.Model, kind: str = "") -> bool:
+    loss = compiled_loss(model)
+    name = getattr(loss, "__name__", type(loss).__name__).lower().replace("_", "")
+    return name.startswith(kind) and name.endswith("crossentropy")
+
+
+def unreduced_losses(model: keras.Model, labels: Any, outputs: Any) -> list[tf.Tensor]:
+    """Return each output's weighted loss for each example, pixel or token, in float32."""
+    names = list(outputs) if isinstance(outputs, Mapping) else getattr(model, "output_names", ())
+    flat = list(outputs.values()) if isinstance(outputs, Mapping) else tf.nest.flatten(outputs)
+
+    def by_output(given: Any) -> list[Any]:
+        if isinstance(given, Mapping):
+            return [given.get(name) for name in names] if len(flat) > 1 else list(given.values())
+        return list(given) if isinstance(given, list | tuple) else [given] * len(flat)
+
+    with tf.init_scope():
+        shares = (model.get_compile_config() or {}).get("loss_weights") if len(flat) > 1 else None
+    columns = (by_output(getattr(model, "loss", None)), by_output(labels), flat, by_output(shares))
+    found = [
+        _unreduced(_loss_of(loss), target, output) * (1.0 if share is None else share)
+        for loss, target, output, share in zip(*columns, strict=False)
+        if loss is not None
+    ]
+    if not found:
+        raise InputError("The model was compiled without a loss. Give compile one, per example.")
+    return found
+
+
+def example_losses(model: keras.Model, labels: Any, outputs: Any) -> tf.Tensor:
+    """Return the compiled loss of each example, without sample weights or regularisation."""
+    return tf.add_n(
+        [
+            tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
+            for values in unreduced_losses(model, labels, outputs)
+        ]
+    )
+
+
+def are_soft(model: keras.Model, labels: Any, outputs: Any) -> bool:
+    """Tell whether these are class probabilities, given to a loss that takes class numbers."""
+    are_single = tf.is_tensor(labels) and tf.is_tensor(outputs)
+    return (
+        are_single
+        and labels.shape[1:] == outputs.shape[1:]
+        and is_cross_entropy(model, "sparsecategorical")
+    )
+
+
+def soft_cross_entropy(model: keras.Model, shares: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+    logits = bool(loss_option(model, "from_logits"))
+    outputs = outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)
+    return keras.losses.categorical_crossentropy(tf.cast(shares, tf.float32), outputs, logits)
+
+
+def _loss_of(given: Any) -> Any:
+    loss = None if given is None else keras.losses.get(given)
+    return loss() if isinstance(loss, type) else loss
+
+
+def _unreduced(loss: Any, labels: Any, outputs: tf.Tensor) -> tf.Tensor:
+    labels, mask = tf.cast(labels, tf.float32), versions.mask_of(outputs)
     if outputs.shape[-1] == 1 and labels.shape.rank == outputs.shape.rank - 1:
         labels = labels[..., None]
     if outputs.dtype != tf.float32:
         outputs = tf.cast(outputs, tf.float32)
-    unreduced = loss.call if isinstance(loss, keras.losses.Loss) else loss
-    values = unreduced(tf.cast(labels, tf.float32), outputs)
-    return tf.reduce_mean(tf.reshape(values, [tf.shape(outputs)[0], -1]), axis=1)
+    values = tf.cast(
+        (loss.call if isinstance(loss, keras.losses.Loss) else loss)(labels, outputs), tf.float32
+    )
+    if values.shape.rank == 0:
+        name = getattr(loss, "__name__", None) or loss.name
+        raise InputError(
+            f"The loss {name} returns one number for a whole batch. Let it return one for each "
+            "example, by reducing over the other axes only: Keras takes their mean."
+        )
+    if mask is not None and mask.shape.rank == values.shape.rank > 1:
+        kept = tf.cast(mask, tf.float32)
+        values *= tf.math.divide_no_nan(kept, tf.reduce_mean(kept, axis=-1, keepdims=True))
+    return values
 
 
 def in_batches(data: Any, argument: str) -> tf.data.Dataset:

@@ -1,7 +1,7 @@
-"""Copy a model's training state, and put it back bit for bit."""
+"""Train for a while, and take it back bit for bit."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -26,6 +26,32 @@ class Snapshot:
                 variable.assign(value)
 
 
+class Trial:
+    """Steps that may be undone: a stretch under a fitness check, a probe's trial, a teacher.
+
+    Args:
+        rewind: told how many steps were undone, so that a course goes back too.
+        is_hidden: whether `fit`'s logs should forget the steps as well.
+        values: the `start.values` of a trial that began in another process.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        rewind: Callable[[int], None] = lambda steps: None,
+        *,
+        is_hidden: bool = False,
+        values: Sequence[np.ndarray] | None = None,
+    ) -> None:
+        self._model, self._rewind = model, rewind
+        tallies = [each for metric in model.metrics for each in metric.variables] * is_hidden
+        self.start = Snapshot([*training_variables(model), *tallies], values)
+
+    def undo(self, steps: int = 0, *, keep_rate: bool = False) -> None:
+        self.start.restore(but=self._model.optimizer.learning_rate if keep_rate else None)
+        self._rewind(steps)
+
+
 def training_variables(model: keras.Model) -> list[Any]:
     """Return all that decides the next step. Unlike saved weights, it includes Dropout's seeds."""
     check_compiled(model)
@@ -38,25 +64,18 @@ def training_variables(model: keras.Model) -> list[Any]:
 
 
 def check_compiled(model: keras.Model) -> None:
-    """Refuse a model whose single steps a callback cannot follow."""
     if getattr(model, "optimizer", None) is None:
         raise InputError("The model is not compiled. Call model.compile(optimizer, loss) first.")
-    if (steps := versions.steps_per_execution(model)) != 1:
-        raise InputError(
-            f"With steps_per_execution={steps}, callbacks do not see single steps. "
-            "Compile the model with steps_per_execution=1."
-        )
 
 
 @contextlib.contextmanager
 def borrowed(model: keras.Model) -> Iterator[None]:
-    """Train the model inside this block, and find it untouched afterwards."""
-    snapshot = Snapshot(training_variables(model))
-    history = getattr(model, "history", None)
+    """Call `fit` inside this block, and find the model untouched afterwards."""
+    trial, history = Trial(model), getattr(model, "history", None)
     try:
         yield
     finally:
-        snapshot.restore()
+        trial.undo()
         model.reset_metrics()
         model.history = history
         model.stop_training = False

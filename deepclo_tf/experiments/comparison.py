@@ -2,73 +2,57 @@
 
 import dataclasses
 import math
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+import re
+from collections.abc import Mapping
 
-from deepclo_tf.experiments import plan, records
-from deepclo_tf.experiments.records import BusyError, ComparisonFolder, RunFolder
-from deepclo_tf.experiments.runs import arms, identity, options, recipes
+from deepclo_tf.errors import InputError
+from deepclo_tf.experiments import records
+from deepclo_tf.experiments.records import (
+    BASELINE,
+    WEIGHTED_BASELINE,
+    BusyError,
+    ComparisonFolder,
+    Record,
+    RunFolder,
+)
+from deepclo_tf.experiments.runs import arms, identity
+from deepclo_tf.experiments.runs.pipeline import study_of
 from deepclo_tf.experiments.runs.progress import Progress
 from deepclo_tf.experiments.runs.run import Run
-from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings, Settings
-from deepclo_tf.experiments.runs.study import Study
-from deepclo_tf.experiments.verdicts import Summary, summarise
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings, Settings, names
 
+DEFAULT_ARMS = ("auto", "syllabus:mi", "pacing:entropy", "select:learnable")
+# The others need images or classes.
+_DEFAULT_ARMS_OF_ANY_TASK = ("select:stale", "select:learnable")
 # Rates are tuned on a seed that no compared run has, so that none is chosen for its luck.
 _TUNING_SEED = 1_000_000
 
 
-def compare(
-    *,
-    data: Any = "digits",
-    model: str | Callable[..., Any] = "small_cnn",
-    curricula: Sequence[str] = (),
-    steps: int | None = None,
-    seeds: int = 5,
-    out: str | os.PathLike[str] | None = None,
-    **settings: Any,
-) -> Summary:
-    """Train each curriculum and `shuffle` on the same seeds, and say which are better.
+class Comparison:
+    """What one command asks for, and how that joins what its folder already holds."""
 
-    Calling it again resumes, and may add seeds or arms. It resets Keras's global session and
-    seeds between runs.
-
-    Args:
-        data: as for `datasets.load`, such as `{"x_train": x, "y_train": y}`.
-        model: as for `models.build`: a name, a `.keras` file, or your own function
-            `build(input_shape, num_classes)` that returns a new model each time.
-        curricula: arms such as "pacing:entropy" or "syllabus:mi,window=16".
-        steps: the gradient steps that each final model keeps.
-        out: the folder for the runs and `report.html`. By default, one under `runs/`.
-        settings: any other flag of `deepclo compare`, such as `label_noise=0.2`.
-
-    Returns:
-        The verdicts. Print them, or read `.arms` and `.report`.
-    """
-    given = {"data": data, "model": model, "curricula": curricula, "steps": steps, "seeds": seeds}
-    checked = options.checked(ComparisonSettings, given | settings)
-    for arm in checked.curricula:
-        arms.parse(arm)
-    path = Path(out).expanduser() if out else identity.default_folder("compare", checked, Settings)
-    _Comparison(checked, ComparisonFolder(path)).complete()
-    # Plotting is loaded only now that there is something to plot.
-    from deepclo_tf.reports import write_report
-
-    with records.locked(path, wait=True):
-        write_report(path)
-    return summarise(path)
-
-
-class _Comparison:
-    def __init__(self, settings: ComparisonSettings, folder: ComparisonFolder) -> None:
-        self._share = plan.share(settings.shard)
-        self._study, self._folder = Study(settings), folder
-        self._settings = recipes.resolved(settings, self._study.prepared(0))
-        self._plan = plan.requested(self._settings, self._study, folder)
-        budgets = map(records.baseline_at, self._plan["budgets"])
-        self._arms = list(dict.fromkeys([*self._plan["arms"], *budgets]))
+    def __init__(
+        self, settings: ComparisonSettings, given: Mapping[str, arms.Arm], folder: ComparisonFolder
+    ) -> None:
+        self._share, self._folder = share(settings.shard), folder
+        stored = self._stored()
+        self._study = study_of(settings)
+        self._settings = settings = self._study.resolved(settings)
+        judging, is_skewed = self._study.judging(settings, stored)
+        usual = _DEFAULT_ARMS_OF_ANY_TASK if "metrics" in judging else DEFAULT_ARMS
+        self._arms = arms.named([BASELINE, WEIGHTED_BASELINE][: 1 + is_skewed])
+        self._arms |= given or arms.named(stored.get("arms", usual))
+        self._plan = {
+            "settings": identity.described(settings, Settings),
+            **self._study.identity,
+            "arms": list(self._arms),
+            "seeds": list(range(settings.seeds)),
+            "budgets": sorted(set(settings.budgets) - {settings.steps}),
+            **judging,
+            "learning_rates": sorted(set(settings.learning_rates)),
+        }
+        self._arms |= arms.named(list(map(records.baseline_at, self._plan["budgets"])))
+        self._check_joins(stored)
 
     def complete(self) -> None:
         pairs = [(arm, seed) for seed in self._plan["seeds"] for arm in self._arms][self._share]
@@ -76,7 +60,7 @@ class _Comparison:
         to_do = [run for run in untuned if not run.folder.is_over]
         for run in {run.arm.name: run for run in to_do}.values():
             run.rehearse()
-        plan.record(self._plan, self._folder)
+        self._record()
 
         trials = {arm: self._trials(arm) for arm in dict.fromkeys(arm for arm, _ in pairs)}
         every_trial = [trial for each in trials.values() for trial in each]
@@ -90,7 +74,7 @@ class _Comparison:
         _complete_all(runs, progress)
 
     def _trials(self, arm: str) -> list[Run]:
-        rates = [] if arms.parse(arm).learning_rate else self._plan["learning_rates"]
+        rates = [] if self._arms[arm].learning_rate else self._plan["learning_rates"]
         return [self._run(arm, _TUNING_SEED, self._folder.trial(arm, rate), rate) for rate in rates]
 
     def _best_rate(self, trials: list[Run]) -> float | None:
@@ -98,15 +82,52 @@ class _Comparison:
             validation = trial.folder.result()["validation"]
             if validation is None:
                 return -math.inf, -math.inf
-            return validation[self._plan["metric"]] or 0.0, -validation["loss"]
+            sign = 1 if self._plan.get("scale", {}).get("higher_is_better", True) else -1
+            return sign * (validation[self._plan["metric"]] or 0.0), -validation["loss"]
 
         return max(trials, key=score).settings.learning_rate if trials else None
 
     def _run(self, arm: str, seed: int, folder: RunFolder, rate: float | None = None) -> Run:
-        shared = {name: getattr(self._settings, name) for name in options.names(Settings)}
+        shared = {name: getattr(self._settings, name) for name in names(Settings)}
         settings = RunSettings(**shared, curriculum=arm, seed=seed)
         settings = dataclasses.replace(settings, learning_rate=rate or settings.learning_rate)
-        return Run(self._study, settings, folder, is_trial=seed == _TUNING_SEED)
+        return Run(self._study, self._arms[arm], settings, folder, is_trial=seed == _TUNING_SEED)
+
+    def _record(self) -> None:
+        """Add this command's arms, seeds and budgets to the folder's."""
+        plan = self._plan
+        with records.locked(self._folder.path, wait=True):
+            self._check_joins(stored := self._stored())
+            joined = {"arms": list(dict.fromkeys(stored.get("arms", []) + plan["arms"]))}
+            joined |= {
+                key: sorted({*stored.get(key, ()), *plan[key]}) for key in ("seeds", "budgets")
+            }
+            records.write_json(self._folder / "comparison.json", plan | joined)
+
+    def _stored(self) -> Record:
+        identity.check_unused(self._folder.path, "comparison.json")
+        return self._folder.plan() if (self._folder / "comparison.json").exists() else {}
+
+    def _check_joins(self, stored: Record) -> None:
+        def with_rules(plan: Record) -> Record:
+            rules = {key: plan.get(key) for key in ("metric", "scale", "learning_rates")}
+            return plan | {"settings": plan["settings"] | rules}
+
+        if stored:
+            identity.check_same(self._folder.path, with_rules(stored), with_rules(self._plan))
+
+
+def share(shard: str | None) -> slice:
+    """Return the runs of shard `i/n`. Shards count from 0 or from 1, since 0 and n are the same.
+
+    >>> list(range(7))[share("1/3")], list(range(7))[share("3/3")]
+    ([1, 4], [0, 3, 6])
+    """
+    match = re.fullmatch(r"\s*([0-9]+)\s*/\s*([0-9]+)\s*", shard or "0/1")
+    index, count = map(int, match.groups()) if match else (0, 0)
+    if not index <= count > 0:
+        raise InputError(f"shard must be i/n with i from 1 to n, such as 2/4; received {shard!r}.")
+    return slice(index % count, None, count)
 
 
 def _complete_all(runs: list[Run], progress: Progress) -> None:

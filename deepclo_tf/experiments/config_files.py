@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from deepclo_tf.errors import InputError, one_of
-from deepclo_tf.experiments import original_config
-from deepclo_tf.experiments.runs import options
-from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings
+from deepclo_tf.experiments import original
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, RunSettings, names, text
 
 MOST_CHARACTERS = 100_000
 
@@ -27,10 +26,10 @@ def read(path: str | os.PathLike[str], kind: type) -> dict[str, Any]:
     """
     path = Path(os.path.expanduser(path))
     try:
-        text = _text(path)
+        contents = _text(path)
         if path.suffix.lower() == ".ini":
-            return _checked(original_config.translate(text, kind), kind)
-        return _checked(_toml(text), kind)
+            return _checked(original.translate(contents, kind), kind)
+        return _checked(_toml(contents), kind)
     except InputError as error:
         raise InputError(f"Config file {path}: {error}") from None
 
@@ -79,7 +78,7 @@ def _toml_advice(text: str, line: str) -> str:
 
 def _checked(given: dict[str, Any], kind: type) -> dict[str, Any]:
     kinds = {field.name: field.metadata["kind"] for field in dataclasses.fields(kind)}
-    kinds["out"] = options.text("DIR")
+    kinds["out"] = text("DIR")
     settings: dict[str, Any] = {}
     for key, value in given.items():
         if isinstance(value, dict):
@@ -97,11 +96,11 @@ def _checked(given: dict[str, Any], kind: type) -> dict[str, Any]:
     return settings
 
 
-def _setting(key: str, names: list[str]) -> str:
+def _setting(key: str, known: list[str]) -> str:
     try:
-        return one_of("setting", key, names)
+        return one_of("setting", key, known)
     except InputError as error:
         for command, kind in _COMMANDS.items():
-            if key.lower() in options.names(kind):
+            if key.lower() in names(kind):
                 raise InputError(f"{key} is for `deepclo {command}` only. {error}") from None
         raise

@@ -1,18 +1,41 @@
 """Score predictions against labels. docs/evaluation.md defines each metric."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn import metrics as sk
 
 from deepclo_tf import text
-from deepclo_tf.errors import InputError, whole_number
+from deepclo_tf.errors import InputError, one_of, whole_number
 
 DECIDING = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "auc")
+# Classes are skewed if the largest is more than this many times the smallest.
+SKEW = 2
 
 _LEAST_PROBABILITY = 1e-12
 _MOST_CLASSES_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How to read a metric. A share is shown in per cent, and its differences in points."""
+
+    higher_is_better: bool = True
+    is_share: bool = True
+
+    def score(self, value: float | None) -> str:
+        return text.percent(value) if self.is_share else text.number(value, ".4g")
+
+    def difference(self, value: float | None, sign: str = "+") -> str:
+        return (
+            text.points(value, f"{sign}.2f") if self.is_share else text.number(value, f"{sign}.3g")
+        )
+
+    @property
+    def unit(self) -> str:
+        return " points" * self.is_share
 
 
 def evaluate(
@@ -57,6 +80,19 @@ def evaluate(
         "confusion_matrix": sk.confusion_matrix(labels, predicted, labels=classes).tolist(),
         "positive_class": positive_class,
     }
+
+
+def class_number(chosen: str | int | None, names: Sequence[str]) -> int | None:
+    """Return the class with that name or, failing that, that number.
+
+    >>> [class_number(chosen, ["cat", "dog"]) for chosen in ("Dog", "0", 1)]
+    [1, 0, 1]
+    """
+    if chosen is None:
+        return None
+    if chosen not in names and str(chosen) in map(str, range(len(names))):
+        return int(chosen)
+    return names.index(chosen if chosen in names else one_of("positive class", chosen, names))
 
 
 def roc_curves(

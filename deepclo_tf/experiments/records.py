@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from deepclo_tf import files
+from deepclo_tf import files, states
 from deepclo_tf.errors import InputError
 
 FORMAT_VERSION = 1
@@ -37,6 +37,16 @@ def write_lines(path: Path, records: list[Record]) -> None:
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
     with files.open_replacing(path, "wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, **arrays)
+
+
+def write_state(path: Path, state: Any) -> None:
+    with files.open_replacing(path, "wb") as file:
+        states.save(file, state)
+
+
+def read_state(path: Path) -> Any:
+    with _reading(path):
+        return states.load(path)
 
 
 def read_json(path: Path) -> Record:

@@ -27,8 +27,10 @@ def differences(summary: Summary) -> Captioned:
     if not arms:
         return None
     figure, (ax,) = style.panels(1, 1, 0.34 * len(arms), extra=0.65)
-    plots.differences(ax, arms)
-    ax.set_xlabel(f"difference in {metrics.title_of(summary.metric)}, in points")
+    scale = summary.scale
+    plots.differences(ax, arms, 100 if scale.is_share else 1)
+    title = style.literal(metrics.title_of(summary.metric))
+    ax.set_xlabel(f"difference in {title}{', in points' * scale.is_share}")
     return figure, "The intervals hold together at 95%. One that spans zero detects nothing."
 
 
@@ -49,20 +51,24 @@ def cost(results: Results) -> Captioned:
             ax.plot(*series.frontier(ladder, unit, metric), color=style.INK, linewidth=1)
         ax.set(xlabel=label, ylabel=f"test {metrics.title_of(metric)}")
         ax.set_xlim(0, 1.08 * ax.dataLim.xmax)
-        plots.in_percent(ax)
+        if results.scale.is_share:
+            plots.in_percent(ax)
     shown = {places.get(runs.name, 0) for runs in scored}
     _legend(figure, {n: results.arms[n].name for n in sorted(shown)}, linestyle="")
     caption = "Finished runs: small points are seeds, large ones their means."
     if len(ladder) > 1:
-        caption += " The line joins the baseline's budgets: an arm must lie above it to save cost."
+        side = "above" if results.scale.higher_is_better else "below"
+        caption += f" The line joins the baseline's budgets: an arm {side} it saves cost."
     return figure, caption
 
 
 def curves(results: Results) -> Captioned:
     histories = [series.histories(runs) for runs in results.arms]
-    figure, axes = style.panels(3, 3, 3)
+    has_accuracy = "metrics" not in results.plan
+    drawn = list(_CURVES.items())[: 2 + has_accuracy]
+    figure, axes = style.panels(len(drawn), len(drawn), 3)
     shown = {}
-    for ax, (field, title) in zip(axes, _CURVES.items(), strict=True):
+    for ax, (field, title) in zip(axes, drawn, strict=True):
         bands = {n: b for n, seeds in enumerate(histories) if (b := series.learning(seeds, field))}
         # A loss on its way to infinity must not flatten the other arms' curves.
         for place in sorted(bands, key=lambda n: bool(results.arms[n].diverged)):
@@ -74,13 +80,14 @@ def curves(results: Results) -> Captioned:
         ax.set(title=title, xlabel="kept steps", xlim=(0, None))
     if not shown:
         return None
-    plots.in_percent(axes[-1])
+    if has_accuracy:
+        plots.in_percent(axes[-1])
     _legend(figure, dict(sorted(shown.items())), marker="")
     return figure, f"{_bands(results)}Training loss flatters an arm that serves easy examples."
 
 
 def roc(results: Results) -> Captioned:
-    if (test := results.any_test) is None:
+    if (test := results.by_class) is None:
         return None
     class_names, positive = results.plan["class_names"], test["positive_class"]
     rocs = [series.class_rocs(runs) for runs in results.arms]
@@ -108,7 +115,7 @@ def roc(results: Results) -> Captioned:
 
 
 def confusion(results: Results) -> Captioned:
-    if (test := results.any_test) is None:
+    if (test := results.by_class) is None:
         return None
     scored, names = [runs for runs in results.arms if runs.tests], results.plan["class_names"]
     classes = metrics.worst_classes(test, MOST_CLASSES)

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from deepclo_tf.experiments.records import Record
-from deepclo_tf.experiments.verdicts import Arm, wording
+from deepclo_tf.experiments.verdicts import Arm, findings
 from deepclo_tf.reports import style
 from deepclo_tf.reports.series import Band
 
@@ -32,15 +32,15 @@ def in_percent(ax: Axes) -> None:
     ax.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def differences(ax: Axes, arms: Sequence[Arm]) -> None:
-    """Each arm's difference in points, with its interval."""
+def differences(ax: Axes, arms: Sequence[Arm], factor: float) -> None:
+    """Each arm's difference and its interval, times `factor`."""
     ax.axvline(0, color=style.INK, linewidth=1)
     for row, arm in enumerate(arms):
-        colour = style.TONES[wording.tone(arm)]
+        colour = style.TONES[findings.tone(arm)]
         if arm.interval:
-            ax.plot(100 * np.array(arm.interval), [row, row], color=colour, linewidth=2.5)
+            ax.plot(factor * np.array(arm.interval), [row, row], color=colour, linewidth=2.5)
         if arm.difference is not None:
-            ax.plot(100 * arm.difference, row, "o", color=colour, markersize=7)
+            ax.plot(factor * arm.difference, row, "o", color=colour, markersize=7)
     ax.set_yticks(range(len(arms)), [style.literal(arm.name) for arm in arms])
     reach = max(map(abs, ax.get_xlim()))
     ax.set(xlim=(-reach, reach), ylim=(len(arms) - 0.5, -0.5))

@@ -1,12 +1,19 @@
-"""The tables of the report. One with no rows is left off the page."""
+"""The tables of the report, of which one with no rows is left off the page, and summary.csv."""
+
+import math
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from deepclo_tf import text
+from deepclo_tf import files, text
 from deepclo_tf.costs import PURPOSES
 from deepclo_tf.experiments import metrics
 from deepclo_tf.experiments.records import ComparisonFolder, Record, RunFolder
-from deepclo_tf.experiments.verdicts.results import Results, Runs
+from deepclo_tf.experiments.verdicts import Arm, Summary
+from deepclo_tf.experiments.verdicts.judging import unjudged
+from deepclo_tf.experiments.verdicts.results import COSTS, Results, Runs
+from deepclo_tf.experiments.verdicts.statistics import Equivalent
 from deepclo_tf.reports.page import Table
 
 _MOST_CLASSES = 20
@@ -18,23 +25,29 @@ def scores(results: Results) -> Table:
 
     def cell(runs: Runs, metric: str) -> str:
         scale, style = (1, ".3f") if metric == "loss" else (100, ".2f")
+        if results.by_class is None:
+            scale, style = 1, ".4g"
         known = [value for value in (runs.score(metric), runs.spread(metric)) if value is not None]
         return " ± ".join(format(scale * value, style) for value in known) or text.MISSING
 
-    names = (*metrics.DECIDING, "loss")
-    if (test := results.any_test) is None:
+    names = results.metric_names
+    if results.any_test is None:
         return Table((), [])
     has_spread = any(len(runs.tests) > 1 for runs in results.every_arm)
+    spread = ": the mean ± the standard deviation of seeds" * has_spread
+    caption = f"As the model's own evaluate gives them{spread}."
+    if test := results.by_class:
+        scope = metrics.scope_of(test, results.plan["class_names"])
+        caption = f"Per cent, and loss in nats{spread}. Precision, recall, F1 and AUC: {scope}."
     return Table(
         ("arm", *map(metrics.title_of, names)),
         [(runs.name, *(cell(runs, name) for name in names)) for runs in results.every_arm],
-        f"Per cent, and loss in nats{': the mean ± the standard deviation of seeds' * has_spread}. "
-        f"Precision, recall, F1 and AUC: {metrics.scope_of(test, results.plan['class_names'])}.",
+        caption,
     )
 
 
 def recalls(results: Results) -> Table:
-    if (test := results.any_test) is None:
+    if (test := results.by_class) is None:
         return Table((), [])
     scored, names = [runs for runs in results.arms if runs.tests], results.plan["class_names"]
     means = [
@@ -72,7 +85,8 @@ def never_served(results: Results) -> Table:
     for runs in results.every_arm:
         if (counts := unseen(runs)) is not None:
             most = [k for k in np.argsort(-counts, kind="stable") if counts[k]]
-            named = [f"{names[k]} ({text.amount(counts[k])})" for k in most[:_MOST_CLASSES_NAMED]]
+            shown = most[:_MOST_CLASSES_NAMED] if names else []
+            named = [f"{names[k]} ({text.amount(counts[k])})" for k in shown]
             rows.append((runs.name, text.amount(counts.sum()), text.listed(named) or text.MISSING))
     return Table(
         ("arm", "never served", "classes with the most"),
@@ -109,7 +123,7 @@ def tuning(results: Results) -> Table:
         if not trial.is_over:
             return text.MISSING
         validation = trial.result()["validation"]
-        return text.percent(validation[results.metric]) if validation else "diverged"
+        return results.scale.score(validation[results.metric]) if validation else "diverged"
 
     rates, folder = results.plan["learning_rates"], ComparisonFolder(results.path)
     rows = [
@@ -137,3 +151,35 @@ def settings(plan: Record) -> dict[str, str]:
         for name, value in plan["settings"].items()
         if value not in (None, [])
     }
+
+
+def write_summary(path: Path, results: Results, summary: Summary) -> None:
+    judged = {arm.name: arm for arm in summary.arms}
+    rows = [
+        _row(runs, judged.get(runs.name) or unjudged(runs, results.metric), results)
+        for runs in results.every_arm
+    ]
+    files.write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _row(runs: Runs, arm: Arm, results: Results) -> dict[str, Any]:
+    low, high = arm.interval or (None, None)
+    row: dict[str, Any] = {"arm": arm.name, "verdict": arm.verdict, "seeds": arm.seeds}
+    row |= {"diverged": len(runs.diverged), "metric": results.metric, "against": arm.against}
+    row |= {"difference": arm.difference, "difference_low": low, "difference_high": high}
+    for name in results.metric_names:
+        row |= {name: runs.score(name), f"{name}_sd": runs.spread(name)}
+    row |= {unit: runs.cost(unit) for unit in ("steps", *COSTS)}
+    for purpose in PURPOSES:
+        for unit in ("steps", "examples", "seconds"):
+            row[f"{purpose}_{unit}"] = runs.spent_on(purpose, unit)
+    for name, found in (("equal_steps", arm.equal_steps), ("equal_seconds", arm.equal_seconds)):
+        for suffix, end in (("", "estimate"), ("_low", "low"), ("_high", "high")):
+            row[name + suffix] = found and _budget(getattr(found, end), found)
+    counts = unseen(runs)
+    row["never_served"] = None if counts is None else float(counts.sum())
+    return row | {"learning_rate": learning_rate(runs)}
+
+
+def _budget(value: float, found: Equivalent) -> float | str:
+    return {-math.inf: f"<{found.shortest:g}", math.inf: f">{found.longest:g}"}.get(value, value)

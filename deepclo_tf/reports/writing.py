@@ -5,9 +5,9 @@ from pathlib import Path
 from deepclo_tf import text
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments import metrics
-from deepclo_tf.experiments.verdicts import Summary, judging, wording
+from deepclo_tf.experiments.verdicts import Summary, findings, judging
 from deepclo_tf.experiments.verdicts.results import Results, read_comparison, read_run
-from deepclo_tf.reports import figures, page, spreadsheet, tables
+from deepclo_tf.reports import figures, page, tables
 
 _TABLES = (
     tables.scores,
@@ -47,16 +47,16 @@ def write_report(folder: Path) -> Path:
         pictures = {"differences": _saved(folder, "differences", figures.differences(summary))}
         for draw in figures.OF_RESULTS:
             pictures[draw.__name__] = _saved(folder, draw.__name__, draw(results))
-        spreadsheet.write_summary(folder / "summary.csv", results, summary)
+        tables.write_summary(folder / "summary.csv", results, summary)
         return page.save_page(
             summary.report,
             "report.html",
-            headline=wording.headline(summary) if is_comparison else _outcome(summary),
+            headline=findings.headline(summary) if is_comparison else _outcome(summary),
             is_comparison=is_comparison,
             summary=summary,
             metric=metrics.title_of(summary.metric),
             seeds=text.counted(len(results.plan["seeds"]), "seed"),
-            wording=wording,
+            wording=findings,
             pictures=pictures,
             tables={table.__name__: table(results) for table in _TABLES},
             settings=tables.settings(results.plan),
@@ -74,7 +74,7 @@ def _of_one_run(results: Results) -> Summary:
 
 def _outcome(summary: Summary) -> str:
     (arm,) = summary.arms
-    if arm.verdict == wording.DIVERGED:
+    if arm.verdict == findings.DIVERGED:
         return f"{arm.name} diverged"
     if arm.score is None:
         return f"{arm.name} finished, and was not tested"

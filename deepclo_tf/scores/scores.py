@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import os
 from pathlib import Path
@@ -13,20 +12,25 @@ import numpy as np
 
 from deepclo_tf import files, measures
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine.curriculum import random_stream
 from deepclo_tf.engine.examples import Examples
 from deepclo_tf.engine.learner import Learner
+from deepclo_tf.engine.sampling import random_stream
+from deepclo_tf.engine.view import View
 from deepclo_tf.errors import InputError, one_of, whole_number
+from deepclo_tf.measures.measure import Measure
 from deepclo_tf.scores.files import FORMAT_VERSION, SUFFIXES, read_saved, read_values
+from deepclo_tf.scores.functions import ScoreFunction
+from deepclo_tf.scores.teacher import Teacher, teacher_losses
 
 
 class Scores:
     """One score per example, low meaning easy.
 
     Args:
-        source: a standalone measure, by name or as a function; a trained model, for its
-            cross-entropy on each example; "random"; your own numbers, as an array, an `.npy` or a
-            `.csv` file; or an `.npz` file from `save`, which is refused for any other data.
+        source: a standalone measure by name; a function of a batch of inputs, and optionally of
+            their `labels` or `ids`, in NumPy or TensorFlow; a trained model, for its loss on each
+            example; "random"; your own numbers, as an array, an `.npy` or a `.csv` file; or an
+            `.npz` file from `save`, which is refused for any other data.
         seed: for "random".
 
     Attributes:
@@ -42,14 +46,36 @@ class Scores:
         self._examples = examples
         self.name, self.cost = source_name(source), Cost()
         self._is_loss = isinstance(source, keras.Model)
-        self._is_reused = False
+        self._earlier_seconds = 0.0
         if isinstance(source, Scores):
             same = source._examples is examples
             self._reuse(source._saved(with_fingerprint=not same), "These scores")
         elif _is_file(source) and Path(source).suffix.lower() == ".npz":
             self._reuse(read_saved(Path(source)), f"The scores in {source}")
         else:
-            self.values = _checked(self._compute(source, seed), len(examples))
+            values = self._compute(source, seed)
+            if examples.origin and np.shape(values)[:1] == (examples.origin.size,):
+                values = np.asarray(values)[examples.origin.ids]
+            self.values = _checked(values, len(examples))
+
+    @classmethod
+    def for_course(cls, view: View, source: Any) -> Scores:
+        """In a curriculum's `start`, return scores that the course computes and pays for once.
+
+        Args:
+            source: as for `Scores`, or else "teacher" or a `Teacher`.
+        """
+        if isinstance(source, str) and source.lower() == "teacher":
+            source = Teacher()
+        key = (cls, source if isinstance(source, Teacher | str) else id(source))
+        if key not in view.shared:
+            if isinstance(source, Teacher):
+                scores = cls._taught(view, source)
+            else:
+                scores = cls(view.examples, source, seed=view.seed)
+            view.costs["teacher" if scores._is_loss else "scoring"].add(scores.cost)
+            view.shared[key] = scores
+        return view.shared[key]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` file that remembers its data and its cost."""
@@ -64,26 +90,34 @@ class Scores:
 
     def export_suspects(self, path: str | os.PathLike[str], count: int = 100) -> None:
         """Write `suspects` as a CSV file of id, label and score."""
-        rows = ((i, self._examples.classes[i], self.values[i]) for i in self.suspects(count))
+        rows = ((i, self._examples.label_of(i), self.values[i]) for i in self.suspects(count))
         files.write_csv(Path(path), ("id", "label", "score"), rows)
 
     @classmethod
-    def _from_teacher(cls, examples: Examples, losses: np.ndarray, name: str, cost: Cost) -> Scores:
-        scores = cls(examples, losses)
+    def _taught(cls, view: View, teacher: Teacher) -> Scores:
+        name = f"teacher,steps={teacher.steps or view.steps},folds={teacher.folds}"
+        if teacher.cache is not None and Path(teacher.cache).exists():
+            cached = cls(view.examples, teacher.cache)
+            if cached.name != name:
+                raise InputError(
+                    f"{teacher.cache} holds {cached.name}, not {name}. Name another cache."
+                )
+            return cached
+        losses, cost = teacher_losses(teacher, view)
+        scores = cls(view.examples, losses)
         scores.name, scores.cost, scores._is_loss = name, cost, True
-        return scores
-
-    def _for_rows(self, examples: Examples, rows: np.ndarray) -> Scores:
-        scores = copy.copy(self)
-        scores._examples, scores.values = examples, self.values[rows]
+        if teacher.cache is not None:
+            scores.save(teacher.cache)
         return scores
 
     def _compute(self, source: Any, seed: int) -> Any:
         examples, ids = self._examples, np.arange(len(self._examples))
         if isinstance(source, keras.Model):
-            return Learner(source, examples, self.cost).cross_entropies(ids)
+            return Learner(source, examples, self.cost).difficulty(ids)
         if _is_file(source):
-            return read_values(Path(source), len(examples))
+            return read_values(
+                Path(source), examples.origin.size if examples.origin else len(examples)
+            )
         if self.name == "teacher":
             raise InputError(
                 "A teacher is trained by a Course: read course.scores. Or pass a model."
@@ -92,16 +126,18 @@ class Scores:
             return source
         if self.name == "random":
             return random_stream(seed, "scores").random(len(ids))
+        if not isinstance(source, str | Measure):
+            with self.cost.timed():
+                return ScoreFunction(source)(examples, ids)
+        examples.require_images(self.name)
         measure = measures.get(source, value_range=examples.value_range)
         if measure.is_distance:
             raise InputError(
                 f"{measure.name} compares two images, so it cannot score one. Use entropy, "
-                "a teacher or your own standalone measure."
+                "a teacher or a function of your own."
             )
         with self.cost.timed():
-            return np.concatenate(
-                [measure(examples.images(part)) for part in examples._chunks(ids)]
-            )
+            return np.concatenate([measure(examples.inputs(part)) for part in examples.chunks(ids)])
 
     def _saved(self, *, with_fingerprint: bool = True) -> dict[str, Any]:
         return {
@@ -109,18 +145,22 @@ class Scores:
             "values": self.values,
             "name": self.name,
             "is_loss": self._is_loss,
-            "fingerprint": self._examples._fingerprint if with_fingerprint else None,
+            "fingerprint": self._examples.fingerprint if with_fingerprint else None,
             **dataclasses.asdict(self.cost),
         }
 
     def _reuse(self, saved: dict[str, Any], what: str) -> None:
-        if saved["fingerprint"] and saved["fingerprint"] != self._examples._fingerprint:
+        examples, rows = self._examples, np.arange(len(self._examples))
+        if (origin := examples.origin) and len(saved["values"]) == len(origin.whole):
+            examples, rows = origin.whole, origin.rows
+        if saved["fingerprint"] and saved["fingerprint"] != examples.fingerprint:
             raise InputError(
                 f"{what} were computed on other images or labels, or in another order. "
                 "Compute them again for this data."
             )
-        self.values = _checked(saved["values"], len(self._examples))
-        self.name, self._is_loss, self._is_reused = saved["name"], saved["is_loss"], True
+        self.values = _checked(saved["values"], len(examples))[rows]
+        self.name, self._is_loss = saved["name"], saved["is_loss"]
+        self._earlier_seconds = saved["seconds"]
         self.cost = Cost(saved["steps"], saved["examples"], saved["seconds"])
 
 
@@ -129,7 +169,7 @@ def source_name(source: Any) -> str:
         return Path(source).name
     if isinstance(source, str):
         return one_of("score", source, ["teacher", "random", *measures.names()])
-    if isinstance(source, keras.Model) or hasattr(source, "folds"):
+    if isinstance(source, keras.Model | Teacher):
         return "teacher"
     return getattr(source, "__name__", None) or str(getattr(source, "name", None) or "own")
 

@@ -2,18 +2,15 @@
 
 import logging
 import os
-from collections.abc import Callable
+import time
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine.curriculum import Setting, random_stream
-from deepclo_tf.engine.learner import Learner
-from deepclo_tf.engine.trial import borrowed
+from deepclo_tf.engine.view import View
 from deepclo_tf.errors import DivergedError, InputError, whole_number
-from deepclo_tf.scores.scores import Scores
 
 logger = logging.getLogger(__name__)
 
@@ -45,41 +42,23 @@ class Teacher:
             )
 
 
-def teacher_scores(
-    teacher: Teacher, setting: Setting, train: Callable[[np.ndarray, int, int], None]
-) -> Scores:
-    """Return the teacher's losses. `train(ids, steps, seed)` trains the course's model."""
-    examples, model = setting.examples, setting.learner.model
-    steps = teacher.steps or setting.steps
-    name = f"teacher,steps={steps},folds={teacher.folds}"
-    if teacher.cache is not None and Path(teacher.cache).exists():
-        cached = Scores(examples, teacher.cache)
-        if cached.name != name:
-            raise InputError(
-                f"{teacher.cache} holds {cached.name}, not {name}. Name another cache."
-            )
-        return cached
-
-    random = random_stream(setting.seed, "teacher")
+def teacher_losses(teacher: Teacher, view: View) -> tuple[np.ndarray, Cost]:
+    """Train the teacher, and return its loss on each example and what that cost."""
+    examples, steps = view.examples, teacher.steps or view.steps
+    random = view.random("teacher")
+    strata = examples.classes if examples.has_classes else np.zeros(len(examples))
     folds = np.empty(len(examples), np.int8)
-    by_class = np.lexsort((random.random(len(examples), np.float32), examples.classes))
+    by_class = np.lexsort((random.random(len(examples), np.float32), strata))
     folds[by_class] = np.arange(len(examples)) % teacher.folds
-    total = teacher.folds * steps
-    cost = Cost(total, total * setting.batch_size)
-    losses = np.empty(len(examples))
-    setting.learner.check()
-    learner = Learner(model, examples, cost)
+    losses, started = np.empty(len(examples)), time.perf_counter()
     for fold in range(teacher.folds):
         logger.info("Training teacher %d of %d for %d steps", fold + 1, teacher.folds, steps)
         scored = np.flatnonzero(folds == fold)
         taught = scored if teacher.folds == 1 else np.flatnonzero(folds != fold)
-        with borrowed(model):
-            with cost.timed():
-                train(taught, steps, int(random.integers(2**31)))
-            losses[scored] = learner.cross_entropies(scored)
+        with view.teacher(taught, steps, int(random.integers(2**31))) as difficulty:
+            losses[scored] = difficulty(scored)
     if not np.isfinite(losses).all():
         raise DivergedError("The teacher's training diverged. Lower the learning rate.")
-    scores = Scores._from_teacher(examples, losses, name, cost)
-    if teacher.cache is not None:
-        scores.save(teacher.cache)
-    return scores
+    total = teacher.folds * steps
+    forwarded = total * view.batch_size + len(examples)
+    return losses, Cost(total, forwarded, time.perf_counter() - started)

@@ -1,15 +1,103 @@
-"""β: the loss of ordinary training, stretch by stretch."""
+"""β, the loss of ordinary training. The fitness check measures its own loss in the same way."""
 
 import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from deepclo_tf._compat import distribution
+from deepclo_tf._compat import distribution, versions
+from deepclo_tf._compat.loss_meter import LossMeter
+from deepclo_tf.engine import predictions
+from deepclo_tf.engine.course import ENDED_EARLY
 from deepclo_tf.engine.trial import borrowed, check_compiled
 from deepclo_tf.errors import DivergedError, InputError, whole_number
-from deepclo_tf.syllabus.stretches import StretchWatcher
+
+Logs = dict[str, Any] | None
+
+
+class StretchWatcher(keras.callbacks.Callback):
+    """Calls `_on_stretch_end` with the mean training loss, or with the loss on a probe.
+
+    With `steps_per_execution`, a stretch ends with the execution that completes its `pi` steps.
+    """
+
+    def __init__(self, pi: int, probe: Any) -> None:
+        super().__init__()
+        self.pi = whole_number("pi", pi)
+        self._probe = None if probe is None else predictions.in_batches(probe, "probe")
+        if self._probe is not None and len(_parts(self._probe.element_spec)) not in (2, 3):
+            raise InputError("probe needs labels: give (images, labels), or batches of them.")
+        self._step = self._stretch_start = 0
+        self._is_watching = True
+
+    def _on_stretch_end(self, loss: float) -> None:
+        raise NotImplementedError
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        check_compiled(self.model)
+        self._step = self._stretch_start = 0
+        self._is_watching = True
+        self._is_fused = versions.steps_per_execution(self.model) > 1
+        self._meter = LossMeter(self.model)
+        self._probe_loss = None if self._probe is None else _probe_loss(self.model, self._probe)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._meter.begin_epoch(self.params.get("steps"))
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if self._step == self._stretch_start:
+            self._meter.clear_if_spoilt()
+        self._batch, self._iterations_before = batch, self._iterations()
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        self._step += max(1, self._iterations() - self._iterations_before)
+        if not self._is_watching:
+            return
+        self._meter.end_step(batch)
+        is_over = self._step - self._stretch_start >= self.pi
+        if is_over or self._batch == 0:
+            self._check_stream()
+        if is_over:
+            self._on_stretch_end(self._stretch_loss())
+            self._stretch_start = self._step
+
+    def _iterations(self) -> int:
+        """Ask the optimizer, since an execution may have fewer steps than `batch` says."""
+        return int(np.array(self.model.optimizer.iterations)) if self._is_fused else 0
+
+    def _check_stream(self) -> None:
+        """Refuse a pipeline that cannot be judged."""
+
+    def _stretch_loss(self) -> float:
+        training_loss = self._meter.take_mean()
+        return training_loss if self._probe_loss is None else self._probe_loss()
+
+
+def _probe_loss(model: keras.Model, probe: tf.data.Dataset) -> Callable[[], float]:
+    @tf.function(autograph=False)
+    def summed(images: Any, labels: tf.Tensor, weights: Any = 1.0) -> tf.Tensor:
+        losses = predictions.example_losses(model, labels, model(images, training=False))
+        return tf.reduce_sum(losses * tf.reshape(tf.cast(weights, tf.float32), [-1]))
+
+    # Tracing now refuses a probe that does not fit the model before any training is spent.
+    traced = summed.get_concrete_function(*probe.element_spec)
+
+    def mean() -> float:
+        total = count = 0.0
+        for batch in probe:
+            total += float(traced(*batch))
+            count += len(tf.nest.flatten(batch[1])[0])
+        return distribution.from_chief(model.distribute_strategy, np.array([total / count])).item()
+
+    return mean
+
+
+def _parts(spec: Any) -> tuple[Any, ...]:
+    return spec if isinstance(spec, tuple) else (spec,)
 
 
 class Baseline(list[float]):
@@ -48,7 +136,8 @@ def measure_baseline(
     if not model.built:
         model(next(iter(batches))[0])
     callbacks = [*(fit_options.pop("callbacks", None) or ()), recorder]
-    with borrowed(model):
+    with borrowed(model), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ENDED_EARLY)
         distribution.fit(model, batches, **fit_options | {"epochs": steps, "callbacks": callbacks})
     if len(recorder.losses) < stretches or not all(map(math.isfinite, recorder.losses)):
         raise DivergedError(

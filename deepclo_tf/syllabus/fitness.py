@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from deepclo_tf._compat.callbacks import fellows
+from deepclo_tf._compat.callbacks import beside
+from deepclo_tf.engine import backup
 from deepclo_tf.engine.course import Course
-from deepclo_tf.engine.trial import Snapshot, training_variables
+from deepclo_tf.engine.trial import Trial
 from deepclo_tf.errors import InputError, number_in, one_of
-from deepclo_tf.syllabus.baseline import Baseline
-from deepclo_tf.syllabus.stretches import Logs, StretchWatcher
+from deepclo_tf.syllabus.baseline import Baseline, Logs, StretchWatcher
 from deepclo_tf.syllabus.syllabus import Syllabus
 
 ON_EXHAUSTED = ("baseline", "stop")
@@ -80,30 +80,33 @@ class SyllabusFitness(StretchWatcher):
 
     @property
     def discarded_steps(self) -> int:
-        return self.pi * self._unfit if self._rollback else 0
+        steps = [0, *(decision.step for decision in self.decisions)]
+        stretches = zip(np.diff(steps).tolist(), self.decisions, strict=True)
+        return (
+            sum(length for length, each in stretches if each.signal != "continue") * self._rollback
+        )
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
-        self._courses = fellows(Course)
+        self._courses = beside(Course)
         if isinstance(self._subject, Course) and self._subject not in self._courses:
             raise InputError(
                 "The course is not among fit's callbacks. Pass callbacks=[course, fitness]."
             )
         for course in self._courses:
             course._check_replaceable()
-        self._variables = training_variables(self.model) if self._rollback else []
         state, self._resumed = self._resumed or {}, None
-        self.decisions = [Decision(**decision) for decision in state.get("decisions", ())]
-        self._step = state.get("step", 0)
-        self._meter.total, self._meter.count = state.get("loss", (0.0, 0.0))
-        self._start_stretch(state.get("start"))
-        self._subject._switch_to(self._unfit)
-        self._first_step = self._step
-        self._served_before = self._subject._batches_served
+        self._set_state(state)
+        backup.back_up(self, "fitness", self._get_state, self._set_state)
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        super().on_train_batch_begin(batch, logs)
+        self._is_first_execution = self._step == self._first_step
+        # A backup may have moved the course since. A syllabus has served ahead, so is not asked.
+        if self._is_first_execution and isinstance(self._subject, Course):
+            self._served_before = self._subject._batches_served
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        if self._is_watching and (batch == 0 or (self._step + 1) % self.pi == 0):
-            self._check_stream(self._step + 1 - self._first_step)
         super().on_train_batch_end(batch, logs)
         if logs is not None and self.decisions:
             logs["omega"] = self._omega
@@ -133,16 +136,19 @@ class SyllabusFitness(StretchWatcher):
         self._start_stretch()
 
     def _replace(self) -> None:
-        if self._rollback:
-            self._start.restore(but=self.model.optimizer.learning_rate)
-            for course in self._courses:
-                course._discard(self.pi)
+        if self._trial is not None:
+            self._trial.undo(self._step - self._stretch_start, keep_rate=True)
         self._subject._switch_to(self._unfit)
+
+    def _rewind(self, steps: int) -> None:
+        for course in self._courses:
+            course._loop.rewind(steps)
 
     def _start_stretch(self, values: Sequence[np.ndarray] | None = None) -> None:
         has_stopped = self._unfit == len(self._subject._candidates)
         self._is_watching = not has_stopped and self._passed < len(self._betas)
-        self._start = Snapshot(self._variables if self._is_watching else [], values)
+        may_roll_back = self._is_watching and self._rollback
+        self._trial = Trial(self.model, self._rewind, values=values) if may_roll_back else None
 
     @property
     def _omega(self) -> float:
@@ -156,7 +162,8 @@ class SyllabusFitness(StretchWatcher):
     def _passed(self) -> int:
         return sum(decision.signal == "continue" for decision in self.decisions)
 
-    def _check_stream(self, steps: int) -> None:
+    def _check_stream(self) -> None:
+        steps = self._step - self._first_step
         lag = self._subject._batches_served - self._served_before - steps
         if lag < 0:
             raise InputError(
@@ -164,7 +171,7 @@ class SyllabusFitness(StretchWatcher):
                 "would not be about it. Train on batches.apply(syllabus), with no cache() or "
                 "rebatching after it."
             )
-        is_buffered = steps == 1 and lag > max(_ORDINARY_LAG, self.pi / 2)
+        is_buffered = self._is_first_execution and lag > max(_ORDINARY_LAG, self.pi / 2)
         if is_buffered and isinstance(self._subject, Syllabus):
             raise InputError(
                 f"{lag} ordered batches wait in a buffer, so a replacement would arrive too late "
@@ -179,8 +186,17 @@ class SyllabusFitness(StretchWatcher):
             "step": self._step,
             "decisions": [dataclasses.asdict(decision) for decision in self.decisions],
             "loss": [self._meter.total, self._meter.count],
-            "start": self._start.values,
+            "start": self._trial.start.values if self._trial else [],
         }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        self.decisions = [Decision(**decision) for decision in state.get("decisions", ())]
+        self._step = self._first_step = state.get("step", 0)
+        self._stretch_start = self.decisions[-1].step if self.decisions else 0
+        self._meter.total, self._meter.count = state.get("loss", (0.0, 0.0))
+        self._start_stretch(state.get("start"))
+        self._subject._switch_to(self._unfit)
+        self._served_before = self._subject._batches_served
 
     def _resume_from(self, state: dict[str, Any]) -> None:
         self._resumed = state

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf._compat.pipelines import pipeline_counter, without_lookahead
+from deepclo_tf._compat.pipelines import counter, without_lookahead
 from deepclo_tf.errors import InputError, one_of, whole_number
 from deepclo_tf.measures import pixels
 from deepclo_tf.measures.registry import TABLE_1, MeasureLike, get
-from deepclo_tf.syllabus import elements, ordering, windows
+from deepclo_tf.syllabus import elements, ordering
 
 Parts = tuple[tf.Tensor, ...]
 
@@ -63,7 +63,7 @@ class Syllabus:
             for candidate in _line_up(measure, backups, seed)
         ]
         self._has_warned = False
-        self._turn, self._count = pipeline_counter(), pipeline_counter()
+        self._turn, self._count = counter(), counter()
 
     @property
     def measures(self) -> tuple[str, ...]:
@@ -100,7 +100,7 @@ class Syllabus:
         def ahead(*element: Any) -> tuple[Parts, Parts, tf.Tensor]:
             parts = tuple(tf.nest.flatten(element))
             rows, turn = self._tagged_order(parts[place])
-            return parts, windows.gather(parts, rows), turn
+            return parts, elements.gather(parts, rows), turn
 
         def serve(parts: Parts, ordered: Parts, turn: tf.Tensor) -> Any:
             return rebuilt(tf.cond(turn == self._turn, lambda: ordered, lambda: ahead(*parts)[1]))
@@ -125,13 +125,13 @@ class Syllabus:
                 return tf.concat([rows[:start], tf.gather(rest, within)], axis=0), now
 
             rows, turn = tf.cond(turn == self._turn, lambda: (rows, turn), redo_the_rest)
-            return (rows, turn), rebuilt(windows.gather(parts, rows[start : start + size]))
+            return (rows, turn), rebuilt(elements.gather(parts, rows[start : start + size]))
 
         images = tf.nest.flatten(batches.element_spec)[place]
         count = self.window * (images.shape[0] or _USUAL_BATCH)
         is_large = count * images.shape[1:].num_elements() * images.dtype.size > _LARGE_BYTES
         return (
-            windows.joined(batches, self.window)
+            elements.joined(batches, self.window)
             .map(ahead, num_parallel_calls=1 if is_large else _AHEAD, deterministic=True)
             .flat_map(once_per_batch)
             .scan((tf.zeros([0], tf.int32), tf.constant(0, tf.int64)), serve)

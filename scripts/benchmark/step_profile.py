@@ -7,9 +7,9 @@ from typing import Any
 import fit_cost
 import numpy as np
 import timing
+from deepclo_tf.curricula.train_step import TappedStep
 
 import deepclo_tf as clo
-from deepclo_tf.curricula.train_step import TappedStep
 
 _STEPS = 10
 

@@ -9,7 +9,7 @@ import pytest
 from deepclo_tf._compat import versions
 from deepclo_tf.cli import main
 from deepclo_tf.engine.trial import Snapshot, training_variables
-from deepclo_tf.experiments.runs import optimizers
+from deepclo_tf.experiments.runs import recipes
 from tests import toys
 
 pytestmark = pytest.mark.skipif(versions.IS_KERAS_3, reason="needs the addons extra")
@@ -20,8 +20,8 @@ NAMES += ["MovingAverage", "NovoGrad", "ProximalAdagrad", "RectifiedAdam", "SGDW
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_optimizer_steps_and_rolls_back(name):
-    model = toys.linear(optimizer=optimizers.get(f"addons:{name}", 0.01, nesterov=True))
-    versions.set_learning_rate(model.optimizer, 0.02)
+    model = toys.linear(optimizer=recipes.optimizer(f"addons:{name}", 0.01, nesterov=True))
+    model.optimizer.learning_rate.assign(0.02)
     batches, start = toys.batches(*toys.task()), Snapshot(training_variables(model))
     ends = []
     for _ in range(2):

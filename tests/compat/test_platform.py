@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import deepclo_tf as clo
-from deepclo_tf._compat.callbacks import fellows
+from deepclo_tf._compat.callbacks import beside
 from deepclo_tf._compat.pipelines import without_lookahead
 from tests import toys
 
@@ -36,7 +36,7 @@ def test_a_callback_can_find_its_list():
     found = []
     stopper = keras.callbacks.EarlyStopping("loss")
     seeker = keras.callbacks.LambdaCallback(
-        on_train_begin=lambda logs: found.extend(fellows(type(stopper)))
+        on_train_begin=lambda logs: found.extend(beside(type(stopper)))
     )
     toys.linear().fit(BATCHES, callbacks=[seeker, stopper], verbose=0)
     assert found == [stopper]

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import pytest
 
+from deepclo_tf import states
 from deepclo_tf.cli import main
-from deepclo_tf.experiments.runs import checkpoints
 from deepclo_tf.models.inspection import leaf_layers
 from tests import toys
 from tests.experiments import runs
@@ -76,7 +76,7 @@ def test_workers_match_one_process_and_resume_after_one_is_killed(tmp_path, arm,
     statuses, _ = on_two_workers(arguments, [chief, other], second_dies_at=20)
     assert statuses[0] != 0
     assert statuses[1] == -signal.SIGKILL
-    assert checkpoints.load(chief / "checkpoint.npz")["course"]["planner"]["step"] > 8
+    assert states.load(chief / "checkpoint.npz")["course"]["planner"]["step"] > 8
 
     # Dying at step 1 would show that the run had started over.
     statuses, printed = on_two_workers(arguments, [chief, other], second_dies_at=1)

@@ -52,7 +52,7 @@ def test_with_clean_labels_and_one_size_it_shuffles_and_returns_the_probe():
     course = fitted(model, IMAGES, LABELS)
     served = np.concatenate([toys.ids_of(step[0]) for step in received])
     before_the_review = served[: 40 * 24]
-    probe = course._pool._probe.ids
+    probe = course._planner.current.parts[0]._probe.ids
     assert np.bincount(LABELS[probe]).tolist() == [20] * 6
     assert len(set(before_the_review) - set(probe)) == len(before_the_review)
     assert set(served) == set(range(1200))
@@ -75,9 +75,13 @@ def test_wrong_labels_are_noticed_and_not_believed(activation):
 
 
 def test_the_users_own_weights_still_apply():
-    model = quick_linear()
-    fitted(model, IMAGES, toys.mislabelled(LABELS, 0.4), weights=np.zeros(1200))
-    toys.assert_same(model.get_weights(), quick_linear().get_weights())
+    labels, plain, weighted = toys.mislabelled(LABELS, 0.4), quick_linear(), quick_linear()
+    fitted(plain, IMAGES, labels)
+    course = fitted(weighted, IMAGES, labels, weights=labels != 0)
+    assert any("with weighting" in line for line in course.explanation)
+    for model, is_learnt in ((plain, True), (weighted, False)):
+        recall = np.mean(np.argmax(model(IMAGES[LABELS == 0]), axis=1) == 0)
+        assert recall > 0.9 if is_learnt else recall == 0
 
 
 def test_a_trial_is_charged_and_leaves_no_trace_in_fit():
@@ -149,8 +153,8 @@ def test_with_too_little_to_judge_by_it_says_so_and_uses_every_example(count, st
     assert not course.never_served.any()
 
 
-def test_it_is_neither_combined_nor_judged():
-    with pytest.raises(clo.InputError, match="does not combine"):
-        clo.Auto() + clo.Selection("stale")
+def test_it_keeps_the_image_size_to_itself_and_is_not_judged():
+    with pytest.raises(clo.InputError, match="both decide the image size"):
+        clo.Auto() + clo.Resolution()
     with pytest.raises(clo.InputError, match="judges itself"):
         clo.Course(toys.linear(), clo.Examples(IMAGES, LABELS), backups=[clo.Auto()], steps=9)

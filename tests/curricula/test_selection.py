@@ -45,13 +45,19 @@ def test_stale_skips_half_of_the_well_learnt_and_reweights_the_rest():
     skipped = reweighted = 0
     for step, (images, _, weights) in enumerate(received):
         ids = toys.ids_of(images)
-        is_learnt = last < (np.nanmean(last) if 0 < step < 60 else -np.inf)
+        # A batch is planned two steps before its own.
+        if step > 2:
+            known = toys.ids_of(received[step - 3][0])
+            last[known] = losses[step - 3][known]
+        is_learnt = last < (np.nanmean(last) if 2 < step < 60 else -np.inf)
         for wanted in ids:
             while (drawn := next(stream)) != wanted:
                 assert is_learnt[drawn]
                 skipped += 1
         np.testing.assert_array_equal(weights, np.where(is_learnt[ids], 2, 1))
         reweighted += is_learnt[ids].sum()
+    for step in (77, 78, 79):
+        ids = toys.ids_of(received[step][0])
         last[ids] = losses[step][ids]
     assert skipped / (skipped + reweighted) == pytest.approx(0.5, abs=0.1)
     np.testing.assert_allclose(course.losses, last, rtol=1e-4)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import deepclo_tf as clo
-from deepclo_tf.curricula.shuffle import Deck
+from deepclo_tf.engine.sampling import Shuffler
 from tests import toys
 
 IMAGES, LABELS = toys.task()
@@ -26,13 +26,13 @@ def train(model, course, steps=None, then=lambda ds: ds, also=()):
 
 
 @given(st.integers(1, 300), st.lists(st.tuples(st.integers(1, 40), st.integers(0, 50)), min_size=1))
-def test_deck_deals_only_from_its_pool(size, requests):
-    deck, pool = Deck(size, seed=0), 1
+def test_the_shuffler_draws_only_from_its_pool(size, requests):
+    shuffler, pool = Shuffler(size, seed=0), 1
     for count, growth in requests:
         pool = min(pool + growth, size)
-        cards = deck.deal(count, pool)
-        assert len(cards) == count
-        assert 0 <= cards.min() <= cards.max() < pool
+        drawn = shuffler.draw(count, pool)
+        assert len(drawn) == count
+        assert 0 <= drawn.min() <= drawn.max() < pool
 
 
 def test_shuffle_reshuffles_every_pass_and_stops_at_its_budget():
@@ -183,9 +183,7 @@ def normalised(batches):
     ("attempt", "cause"),
     [
         (lambda m: clo.Examples(IMAGES, LABELS[1:]), "one row for each image"),
-        (lambda m: clo.Examples(IMAGES, LABELS.astype(str)), "class numbers"),
         (lambda m: clo.Examples(["a.png"], [0]), "load="),
-        (lambda m: clo.Examples.from_dataset(toys.batches(IMAGES, LABELS)), "unbatch"),
         (lambda m: course_of(m, batch_size=121), "batch_size"),
         (lambda m: course_of(m, clo.Syllabus("mi")), "goes on the dataset"),
         (lambda m: clo.Pacing() + clo.LocalToGlobal(), "do not combine"),

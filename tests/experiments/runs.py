@@ -5,8 +5,8 @@ import json
 import keras
 import numpy as np
 
-from deepclo_tf.experiments.runs import options, run
-from deepclo_tf.experiments.runs.settings import RunSettings
+from deepclo_tf.experiments.runs import run
+from deepclo_tf.experiments.runs.settings import RunSettings, checked
 from tests import toys
 
 MODEL = "tests.experiments.runs:tiny"
@@ -42,7 +42,7 @@ SMALL = {"data": arrays(), "model": MODEL, "steps": 24, "batch_size": 8, "learni
 
 
 def train(out, **given):
-    return run.train(options.checked(RunSettings, SMALL | given), out)
+    return run.train(checked(RunSettings, SMALL | given), out)
 
 
 def weights(folder):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import deepclo_tf as clo
-from deepclo_tf import reports as report
+from deepclo_tf import reports
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import ComparisonFolder
 from tests.experiments import runs
@@ -15,7 +15,7 @@ from tests.experiments import runs
 
 @pytest.fixture
 def _no_figures(monkeypatch):
-    monkeypatch.setattr(report, "write_report", lambda folder: None)
+    monkeypatch.setattr(reports, "write_report", lambda folder: None)
 
 
 def compare(out, **given):

@@ -106,7 +106,8 @@ def test_a_path_that_is_no_file(tmp_path, name):
 def test_reading_does_not_load_tensorflow(tmp_path):
     (tmp_path / "old.ini").write_text("[Training]\nuse_clo = True\nsyllabus_measure = MI\n")
     program = (
-        "import sys; from deepclo_tf.experiments import config_files, settings;"
+        "import sys; from deepclo_tf.experiments import config_files;"
+        "from deepclo_tf.experiments.runs import settings;"
         "config_files.read(sys.argv[1], settings.RunSettings);"
         "print({'tensorflow', 'keras'} & set(sys.modules))"
     )

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from deepclo_tf.experiments.runs import checkpoints
+from deepclo_tf import states
 from deepclo_tf.experiments.runs.progress import Progress
 from tests import toys
 from tests.experiments import runs
@@ -88,7 +88,7 @@ def test_sigkill_during_a_trial_of_auto(tmp_path, monkeypatch):
     given = {"curriculum": "auto", "data": data, "label_noise": 0.3, "optimizer": "adam"}
     given |= {"steps": 200, "batch_size": 32}
     kill(45, out, given)
-    (auto,) = checkpoints.load(out / "checkpoint.npz")["course"]["planner"]["curricula"][0]["parts"]
+    (auto,) = states.load(out / "checkpoint.npz")["course"]["planner"]["curricula"][0]["parts"]
     assert auto["choices"]["on_trial"] == "weighting"
     assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=[44], **given)
 
@@ -112,6 +112,6 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch):
         at_step(patch, 9, lambda: patch.setattr(np, "savez", no_space))
         with pytest.raises(OSError, match="No space"):
             runs.train(out, checkpoint_seconds=0)
-    assert checkpoints.load(out / "checkpoint.npz")["course"]["planner"]["step"] == 8
+    assert states.load(out / "checkpoint.npz")["course"]["planner"]["step"] == 8
     assert not list(out.glob(".writing-*"))
     assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=[8])

@@ -7,6 +7,7 @@ import pytest
 
 import deepclo_tf as clo
 from deepclo_tf.experiments import records
+from deepclo_tf.experiments.runs import assembly
 from tests import toys
 from tests.experiments import runs
 
@@ -53,7 +54,7 @@ def test_teacher_and_scoring_are_charged(tmp_path):
 
 
 def test_discarded_steps_are_made_up_for_and_charged(tmp_path, monkeypatch):
-    monkeypatch.setattr(clo, "measure_baseline", lambda *given, **options: [100.0, 1e-6])
+    monkeypatch.setattr(assembly, "measure_baseline", lambda *given, **options: [100.0, 1e-6])
     result = runs.train(tmp_path, curriculum="syllabus:entropy,backups=l1,pi=6,stretches=2")
     signals = [(each["step"], each["measure"], each["signal"]) for each in result["decisions"]]
     assert signals == [(6, "entropy", "continue"), (12, "entropy", "replace"), (18, "l1", "stop")]

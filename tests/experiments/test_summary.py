@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.experiments.verdicts import summarise, wording
+from deepclo_tf.experiments.verdicts import findings, summarise
 from tests.experiments.folders import write_comparison
 
 BASE = [0.700, 0.710, 0.690, 0.705, 0.695]
@@ -39,7 +39,7 @@ def test_each_arm_gets_its_verdict_beside_its_cost(compared, tmp_path):
     assert (best.score, best.difference) == pytest.approx((np.mean(HIGH), (low + high) / 2))
     assert (best.steps, best.examples, best.seconds) == (300, 9600, 30)
     assert "better +5.04 points against shuffle, for 3.00× its steps" in prose(summary)
-    assert wording.headline(summary) == "select:learnable is better than shuffle, at a higher cost"
+    assert findings.headline(summary) == "select:learnable is better than shuffle, at a higher cost"
 
     low, high = stats.ttest_rel(SAME, BASE).confidence_interval(1 - 0.05 / 3)
     assert f"under {50 * (high - low):.2f} points could not have been seen" in prose(summary)

@@ -23,6 +23,7 @@ from deepclo_tf.cli import main, parser
 
 FOLDER = Path(__file__).with_name("format_1")
 
+# Only that commit's `_write` reads this. Tests read what it wrote, in interface.json.
 DOCUMENTED = [
     *(
         f"deepclo_tf:{name}"

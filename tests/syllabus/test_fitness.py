@@ -195,6 +195,41 @@ def test_typical_script(tmp_path):
     assert keras.saving.load_model(tmp_path / "best.keras").evaluate(batches, verbose=0)[1] > 0.95
 
 
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_several_steps_an_execution_are_judged_as_single_steps_are(jit_compile):
+    def judged(**options):
+        model = toys.linear(jit_compile=jit_compile, **options)
+        fitness = fit(model, [EASY, IMPOSSIBLE], backups=[darkness], pi=6, epochs=1, window=3)
+        return model, fitness
+
+    (single, expected), (fused, found) = judged(), judged(steps_per_execution=3)
+    assert summary(found) == summary(expected) != []
+    assert [d.loss for d in found.decisions] == pytest.approx([d.loss for d in expected.decisions])
+    assert found.discarded_steps == 6
+    toys.assert_close(fused.get_weights(), single.get_weights())
+
+
+def test_a_stretch_ends_with_the_execution_that_completes_it():
+    fitness = fit(toys.linear(steps_per_execution=4), [EASY, IMPOSSIBLE], pi=6)
+    # An epoch has executions of 4, 4, 4 and 3 steps.
+    assert [d.step for d in fitness.decisions] == [8, 15]
+    assert fitness.discarded_steps == 7
+
+
+def test_backup_and_restore_keeps_the_measure_and_the_stretch(tmp_path):
+    def judged(model, *also):
+        return fit(model, [IMPOSSIBLE], backups=[darkness], pi=10, epochs=3, also=also)
+
+    whole, resumed = toys.linear(), toys.linear()
+    expected = judged(whole)
+    with pytest.raises(KeyboardInterrupt):
+        judged(toys.linear(), keras.callbacks.BackupAndRestore(str(tmp_path)), toys.crash_at(1))
+    found = judged(resumed, keras.callbacks.BackupAndRestore(str(tmp_path)))
+    assert summary(found) == summary(expected)
+    assert [d.loss for d in found.decisions] == pytest.approx([d.loss for d in expected.decisions])
+    toys.assert_same(resumed.get_weights(), whole.get_weights())
+
+
 def evaluating(model):
     return [toys.after_each_step(lambda: model.evaluate(BATCHES.take(1), verbose=0))]
 
@@ -206,7 +241,6 @@ def evaluating(model):
         (lambda m: fit(m, [EASY] * 9, then=lambda ds: ds.cache()), r"cache\(\)"),
         (lambda m: fit(m, EASY, then=lambda ds: ds.repeat(3).shuffle(40)), "buffer"),
         (lambda m: fit(m, [EASY] * 9, also=evaluating(m)), "model.evaluate"),
-        (lambda m: fit(toys.linear(steps_per_execution=2), EASY), "steps_per_execution"),
         (lambda m: fit(m, clo.measure_baseline(m, BATCHES, pi=3)), "measured with pi=3"),
         (lambda m: fit(m, EASY, pi=0), "pi must be"),
         (lambda m: fit(m, [1, 0]), "β"),

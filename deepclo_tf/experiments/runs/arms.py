@@ -1,13 +1,72 @@
 """The language of arms: `family[:variant][,option=value...]`, joined by `+`."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from deepclo_tf.errors import InputError, number_in, one_of, whole_number
-from deepclo_tf.experiments.runs.families import FAMILIES, Part, boolean, listed
 
+
+class Part(NamedTuple):
+    family: str
+    variant: str
+    options: Mapping[str, Any]
+
+    @property
+    def has_teacher(self) -> bool:
+        return self[:2] in (("pacing", "teacher"), ("select", "learnable"), ("select", ""))
+
+    @property
+    def trains_teacher(self) -> bool:
+        return self.has_teacher and "teacher" not in self.options
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name in (self.variant, self.options.get("teacher", "")) if "." in name]
+
+
+class Family(NamedTuple):
+    variants: str
+    options: Mapping[str, Callable[[str], Any]]
+
+
+def boolean(text: str) -> bool:
+    return one_of("truth value", text, ["true", "false", "yes", "no", "1", "0"]) in (
+        "true",
+        "yes",
+        "1",
+    )
+
+
+def listed(read: Callable[[str], Any], separators: str = "/+|") -> Callable[[str], list[Any]]:
+    return lambda text: [read(item) for item in re.split(f"[{separators}]", text)]
+
+
+TEACHER_OPTIONS = {"teacher": str, "teacher_steps": int, "folds": int}
+FAMILIES = {
+    "shuffle": Family("weighted", {}),
+    "auto": Family("", {}),
+    "syllabus": Family(
+        "a measure; with none, drawn by the seed",
+        {"window": int, "order": str, "method": str, "bins": int},
+    ),
+    "pacing": Family(
+        "entropy, teacher, random, or a .csv, .npy or .npz file of scores",
+        {"function": str, "start": float, "until": float, "growth": float, "every": int}
+        | {"cap": float, "per_class": boolean, "hard_first": boolean, **TEACHER_OPTIONS},
+    ),
+    "lgl": Family(
+        "random, similar, dissimilar",
+        {"stages": int, "groups": listed(listed(int, "-")), "schedule": str, "restart": boolean},
+    ),
+    "select": Family(
+        "learnable, loss, stale, random",
+        {"candidates": int, "skip": float, "until": float, **TEACHER_OPTIONS},
+    ),
+    "resolution": Family("", {"scales": listed(float)}),
+}
 # Any arm takes these. Any of the second kind turns the fitness check on.
 _TRAINING: dict[str, Callable[[str], Any]] = {"steps": int, "learning_rate": float}
 _FITNESS: dict[str, Callable[[str], Any]] = {
@@ -25,17 +84,21 @@ _NEXT_PART = re.compile(rf"\+\s*(?=(?:{'|'.join(FAMILIES)})\s*(?:[:,+]|$))", re.
 
 @dataclasses.dataclass(frozen=True)
 class Arm:
-    """A parsed arm. Its `name` is the text with spelling and case made regular."""
+    """A parsed arm. Its `name` is the text with spelling and case made regular.
+
+    An arm that was given as a `Curriculum` or a `Syllabus` has that as `own`, and no parts.
+    """
 
     name: str
     parts: tuple[Part, ...]
     fitness: Mapping[str, Any]
     steps: int | None = None
     learning_rate: float | None = None
+    own: Any = None
 
     @property
     def syllabus(self) -> Part | None:
-        return self.parts[0] if self.parts[0].family == "syllabus" else None
+        return next((part for part in self.parts if part.family == "syllabus"), None)
 
     @property
     def backups(self) -> list["Arm"]:
@@ -65,10 +128,49 @@ def parse(text: str) -> Arm:
     return Arm("+".join(names), parts, common, **training)
 
 
+def named(curricula: Any) -> dict[str, Arm]:
+    """Return arms by name, from text, objects, or a mapping from names to objects.
+
+    >>> from deepclo_tf import Pacing
+    >>> list(named(["LGL", Pacing(start=0.1), Pacing(start=0.5)]))
+    ['lgl', 'pacing:entropy', 'pacing:entropy (2)']
+    """
+    if isinstance(curricula, Mapping):
+        given = list(curricula.items())
+    else:
+        given = [
+            (None, each)
+            for each in (curricula if isinstance(curricula, list | tuple) else [curricula])
+        ]
+    texts = [parse(each) for _, each in given if isinstance(each, str)]
+    arms: dict[str, Arm] = {}
+    for name, each in given:
+        if isinstance(each, str):
+            arm = parse(each)
+            arms[arm.name] = arm
+            continue
+        taken = {*arms, *(arm.name for arm in texts), "shuffle", "shuffle:weighted"}
+        name = str(name or _name_of(each))
+        spellings = (f"{name} ({n})" if n > 1 else name for n in itertools.count(1))
+        name = next(spelling for spelling in spellings if spelling not in taken)
+        arms[name] = Arm(name, (), {}, own=each)
+    return arms
+
+
+def _name_of(own: Any) -> str:
+    if hasattr(own, "window"):
+        return f"syllabus:{own.measures[0]}" + f",window={own.window}" * (own.window > 1)
+    if isinstance(own, type) or not hasattr(own, "sample"):
+        raise InputError(f"An arm is text, a Curriculum or a Syllabus; received {own!r:.60}.")
+    return own.name
+
+
 def _part(text: str, common: dict[str, Any]) -> tuple[Part, str]:
     head, *pairs = (piece.strip() for piece in text.split(","))
     family, _, variant = head.partition(":")
     family = one_of("curriculum", family, FAMILIES)
+    if variant.strip() and not FAMILIES[family].variants:
+        raise InputError(f"{family} has no variant. Options follow a comma: {family},steps=600.")
     variant = variant.strip() if "." in variant else variant.strip().lower()
     readers = {**FAMILIES[family].options, **_TRAINING, **_FITNESS}
     options: dict[str, Any] = {}

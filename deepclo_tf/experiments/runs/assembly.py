@@ -1,69 +1,58 @@
 """Put an arm together from the library's public parts, as a user's script would."""
 
-import dataclasses
+import copy
 import functools
 import logging
 import operator
-from collections.abc import Callable
+import warnings
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-import deepclo_tf as clo
+from deepclo_tf import models
 from deepclo_tf.costs import Cost
-from deepclo_tf.datasets import Data, Split, augment
-from deepclo_tf.errors import InputError, whole_number
-from deepclo_tf.experiments.runs import recipes, task
-from deepclo_tf.experiments.runs.arms import Arm
-from deepclo_tf.experiments.runs.families import FAMILIES
-from deepclo_tf.experiments.runs.score_sources import ScoreSources
+from deepclo_tf.curricula.auto import Auto
+from deepclo_tf.curricula.local_to_global import LocalToGlobal
+from deepclo_tf.curricula.pacing import Pacing
+from deepclo_tf.curricula.resolution import Resolution
+from deepclo_tf.curricula.selection import Selection
+from deepclo_tf.engine.course import Course
+from deepclo_tf.engine.curriculum import Curriculum, parts_of
+from deepclo_tf.errors import InputError, one_of, whole_number
+from deepclo_tf.experiments.runs import recipes
+from deepclo_tf.experiments.runs.arms import TEACHER_OPTIONS, Arm, Part
 from deepclo_tf.experiments.runs.settings import RunSettings
+from deepclo_tf.experiments.runs.task import Task, in_batches
+from deepclo_tf.scores.scores import Scores, source_name
+from deepclo_tf.scores.teacher import Teacher
+from deepclo_tf.syllabus.baseline import measure_baseline
+from deepclo_tf.syllabus.fitness import SyllabusFitness
+from deepclo_tf.syllabus.syllabus import Syllabus
 
 logger = logging.getLogger(__name__)
 
-_WATCHED_EXAMPLES = 2000
-_FIXRES_SHARE = 0.1
 
-
-@dataclasses.dataclass
 class Assembly:
     """A course, and the syllabus and fitness check that the arm may add to it.
 
     With no `cache` for a teacher's scores it is a rehearsal: all is checked and nothing trained.
     """
 
-    arm: Arm
-    settings: RunSettings
-    loaded: Data
-    data: Data
-    model: keras.Model
-    cache: Path | None = None
-
-    def __post_init__(self) -> None:
-        settings, train = self.settings, self.data.train
-        self.accuracies: list[float] = []
-        epoch = recipes.epoch_steps(settings, self.data)
-        self.schedule = recipes.schedule(settings, epoch, self.accuracies)
-        self.preprocess = task.preprocessing(settings, settings.fixres_size)
-        is_weighted = any(part[:2] == ("shuffle", "weighted") for part in self.arm.parts)
-        weights = balancing_weights(train.labels) if is_weighted else None
-        self.examples = clo.Examples(
-            train.images, train.labels, preprocess=self.preprocess, weights=weights
-        )
-        self.fixres_steps = (
-            max(1, round(_FIXRES_SHARE * settings.steps)) if settings.fixres_size else 0
-        )
-        self.watched = _sample(self.data.validation, settings.seed)
-        scores = ScoreSources(self.loaded, self.data, self.examples, self.cache)
-        primary, *backups = (_curriculum(arm, scores) for arm in (self.arm, *self.arm.backups))
+    def __init__(self, arm: Arm, settings: RunSettings, task: Task, cache: Path | None) -> None:
+        self.arm, self.settings, self.task = arm, settings, task
+        self._cache, self._is_rehearsal = cache, cache is None
+        if any(part[:2] == ("shuffle", "weighted") for part in arm.parts):
+            task.examples = task.examples.weighted(
+                balancing_weights(task.examples.require_classes(arm.name))
+            )
+        primary, *backups = map(self._curriculum, (arm, *arm.backups))
         self.course = self._course(primary, backups=list(filter(None, backups)))
-        self.syllabus = None
-        if part := self.arm.syllabus:
-            names = self.arm.fitness.get("backups")
-            self.syllabus = clo.Syllabus(
+        self.syllabus = arm.own if isinstance(arm.own, Syllabus) else None
+        if part := arm.syllabus:
+            names = arm.fitness.get("backups")
+            self.syllabus = Syllabus(
                 part.variant or None, backups=names, seed=settings.seed, **part.options
             )
         self._checks = self._fitness_options()
@@ -77,52 +66,114 @@ class Assembly:
         if self._checks is None:
             return None
         pi, stretches, probe = (self._checks[key] for key in ("pi", "stretches", "probe"))
-        if self.cache is None:
+        if self._is_rehearsal:
             return [1.0]
         logger.info("Measuring the baseline's loss for %d steps", pi * stretches)
         cost, plain = self.course.costs["baseline"], self._course(None)
         with cost.timed():
-            betas = clo.measure_baseline(
-                self.model,
-                plain.dataset(),
-                pi=pi,
-                stretches=stretches,
-                probe=probe,
-                callbacks=[plain],
-            )
+            options = {"pi": pi, "stretches": stretches, "probe": probe, "callbacks": [plain]}
+            betas = measure_baseline(self.task.model, plain.dataset(), **options)
         cost.add(
             Cost(pi * stretches, plain.costs["training"].examples + stretches * self.probe_size)
         )
         return betas
 
-    def fitness(self, betas: list[float] | None) -> Any:
+    def fitness(self, betas: list[float] | None) -> SyllabusFitness | None:
         if self._checks is None or betas is None:
             return None
         options = {key: value for key, value in self._checks.items() if key != "stretches"}
-        return clo.SyllabusFitness(self.syllabus or self.course, baseline=betas, **options)
+        return SyllabusFitness(self.syllabus or self.course, baseline=betas, **options)
 
     @property
     def probe_size(self) -> int:
-        return len(self.watched) if self._checks and self._checks["probe"] is not None else 0
+        return len(self.task.watched) if self._checks and self._checks["probe"] is not None else 0
 
-    def _course(self, curriculum: Any, **options: Any) -> Any:
-        settings = self.settings
-        if settings.fixres_size:
-            crop, flip = (
-                augment.random_resized_crop(settings.fixres_size),
-                augment.get(settings.augment),
+    def _course(self, curriculum: Curriculum | None, **options: Any) -> Course:
+        task, settings = self.task, self.settings
+        options |= {"steps": task.steps, "batch_size": settings.batch_size, "seed": settings.seed}
+        return Course(task.model, task.examples, curriculum, **task.options, **options)
+
+    def _curriculum(self, arm: Arm) -> Curriculum | None:
+        if isinstance(arm.own, Curriculum):
+            parts = [self._fresh(part) for part in parts_of(arm.own)]
+        else:
+            parts = list(filter(None, map(self._part, arm.parts)))
+        return functools.reduce(operator.add, parts) if parts else None
+
+    def _fresh(self, own: Curriculum) -> Curriculum:
+        """Return a copy whose lists and arrays no other run shares."""
+        state, origin = Curriculum.get_state(own), self.task.examples.origin
+        sized = {
+            key: len(v)
+            for key, v in state.items()
+            if isinstance(v, list | np.ndarray) and np.iterable(v)
+        }
+        by_row = [key for key, size in sized.items() if origin and size == origin.size]
+        if by_row and type(own).__module__.split(".")[0] != "deepclo_tf":
+            warnings.warn(
+                f"{own.name}.{by_row[0]} has a row for each example of the source, but a run holds "
+                "some out and numbers the rest anew. Index it with view.examples.origin.ids[ids].",
+                stacklevel=2,
             )
-            options["augment"] = _then(flip, crop)
-        return clo.Course(
-            self.model,
-            self.examples,
-            curriculum,
-            steps=settings.steps - self.fixres_steps,
-            batch_size=settings.batch_size,
-            learning_rate=self.schedule,
-            seed=settings.seed,
-            **{"augment": augment.get(settings.augment), **options},
+        twin = copy.copy(own)
+        vars(twin).update(state)
+        if self._is_rehearsal:
+            is_teacher = lambda v: isinstance(v, Teacher) or (isinstance(v, str) and v == "teacher")  # noqa: E731
+            vars(twin).update(
+                {key: Teacher(steps=1) for key, v in vars(own).items() if is_teacher(v)}
+            )
+        return twin
+
+    def _part(self, part: Part) -> Curriculum | None:
+        family, variant, options = part.family, part.variant, dict(part.options)
+        teaching = {key: options.pop(key) for key in TEACHER_OPTIONS if key in options}
+        if teaching and not part.has_teacher:
+            raise InputError(
+                f"{', '.join(teaching)} is for pacing:teacher and select:learnable only."
+            )
+        teacher = self._teacher(**teaching) if part.has_teacher else None
+        match family:
+            case "pacing":
+                return Pacing(
+                    self._scores(variant or "entropy") if teacher is None else teacher, **options
+                )
+            case "select":
+                return Selection(variant or "learnable", teacher=teacher, **options)
+            case "lgl":
+                return LocalToGlobal(variant or "random", **options)
+            case "resolution":
+                return Resolution(**options)
+            case "auto":
+                return Auto()
+            case "shuffle" if variant:
+                one_of("variant of shuffle", variant, ["weighted"])
+        return None  # A syllabus orders the batches of a shuffled course.
+
+    def _scores(self, name: str) -> Any:
+        if "." in name:
+            scores = Scores(self.task.examples, Path(name).expanduser())
+            scores.name = Path(name).name
+            return scores
+        is_skipped = (
+            source_name(name) == "entropy" and self._is_rehearsal and self.task.shows_images
         )
+        return "random" if is_skipped else name
+
+    def _teacher(
+        self, teacher: str | None = None, teacher_steps: int | None = None, folds: int = 1
+    ) -> Any:
+        if teacher is None:
+            cache, self._cache = self._cache, None
+            source = Teacher(steps=teacher_steps, folds=folds, cache=cache)
+        elif (teacher_steps, folds) != (None, 1):
+            raise InputError("teacher= names a finished teacher, so omit teacher_steps and folds.")
+        elif teacher.lower().endswith(".keras"):
+            examples = self.task.examples
+            classes = examples.require_classes("A teacher's file").max() + 1
+            source = models.build(teacher, input_shape=examples.image_shape, num_classes=classes)
+        else:
+            return self._scores(teacher)
+        return "random" if self._is_rehearsal else source
 
     def _fitness_options(self) -> dict[str, Any] | None:
         given, steps = dict(self.arm.fitness), self.course.steps
@@ -142,32 +193,12 @@ class Assembly:
             return None
         stretches = options.get("stretches", possible if is_paper else min(4, possible))
         options["stretches"] = whole_number("stretches", stretches, most=possible)
-        options["probe"] = self._probe() if options["probe"] else None
+        size = 4 * self.settings.batch_size
+        options["probe"] = in_batches(self.task.watched, size) if options["probe"] else None
         return options
-
-    def _probe(self) -> tf.data.Dataset:
-        images = self.watched.images[np.arange(len(self.watched))]
-        pairs = tf.data.Dataset.from_tensor_slices((images, self.watched.labels))
-        return pairs.batch(4 * self.settings.batch_size).map(lambda x, y: (self.preprocess(x), y))
 
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:
     """Return sample weights with a mean of 1 that give each class the same total."""
     sizes = np.bincount(labels)
     return len(labels) / np.count_nonzero(sizes) / sizes[labels]
-
-
-def _curriculum(arm: Arm, scores: ScoreSources) -> Any:
-    built = (FAMILIES[p.family].build(p.variant, dict(p.options), scores) for p in arm.parts)
-    parts = list(filter(None, built))
-    return functools.reduce(operator.add, parts) if parts else None
-
-
-def _sample(split: Any, seed: int) -> Split:
-    return split.take(
-        np.sort(np.random.default_rng(seed).permutation(len(split))[:_WATCHED_EXAMPLES])
-    )
-
-
-def _then(first: Callable[..., Any] | None, second: Callable[..., Any]) -> Callable[..., Any]:
-    return second if first is None else lambda images, seed: second(first(images, seed), -1 - seed)

@@ -10,7 +10,7 @@ from typing import Any
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record
-from deepclo_tf.experiments.runs.settings import NOT_IDENTIFYING, DataSettings
+from deepclo_tf.experiments.runs.settings import ADDED_LATER, NOT_IDENTIFYING, DataSettings
 
 _CONTENTS = {
     "data_fingerprint": "the data's images or labels",
@@ -25,16 +25,13 @@ def described(settings: DataSettings, kind: type) -> Record:
     return records.plain({name: _described(value) for name, value in values.items()})
 
 
-def file_digest(path: Any) -> str | None:
-    if not (isinstance(path, str) and Path(path).is_file()):
-        return None
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def default_folder(command: str, settings: DataSettings, kind: type) -> Path:
     """Return a folder that the same command finds again, and that other settings do not."""
-    record = described(settings, kind)
+    record = {
+        name: value
+        for name, value in described(settings, kind).items()
+        if value is not None or name not in ADDED_LATER
+    }
     name = re.sub(r"\W+", "-", Path(record["data"]).stem).strip("-")[:30]
     return Path("runs", f"{command}-{name}-{hashlib.sha256(repr(record).encode()).hexdigest()[:6]}")
 

@@ -60,7 +60,9 @@ class Progress:
             self._say(f"{self._label}: step {step:,} of {self._steps:,}")
 
     def line(self, line: Record) -> None:
-        accuracy = f"validation accuracy {line['val_accuracy']:.1%}"
+        accuracy = f"validation loss {line['val_loss']:.4g}"
+        if "val_accuracy" in line:
+            accuracy = f"validation accuracy {line['val_accuracy']:.1%}"
         self._outcome = f"{accuracy}, "
         if self._runs == 1:
             omega = f", ω {line['omega']:.3f}" if line.get("omega", 0) > 0 else ""

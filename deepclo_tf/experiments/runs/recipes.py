@@ -1,12 +1,19 @@
-"""Named sets of training defaults, and the schedules that they use."""
+"""Named sets of training defaults, and the optimizers and schedules that they use."""
 
 import dataclasses
+import functools
+import inspect
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from deepclo_tf.datasets import Data
-from deepclo_tf.errors import InputError
+import keras
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf._compat import versions
+from deepclo_tf.errors import InputError, one_of
 from deepclo_tf.experiments.runs.settings import Settings
 from deepclo_tf.models.zoo import ZOO
 
@@ -28,62 +35,69 @@ _RECIPES: dict[str, dict[str, Any]] = {
 PAPER_STEPS = 1_000_000
 PAPER_FITNESS = {"pi": 100_000, "tolerance": 0.0, "on_exhausted": "stop"}
 _WARM_UP = 0.2
+_ADDONS = "addons:"
+_NOT_STANDALONE = {"LossScaleOptimizer", "MultiOptimizer", "AveragedOptimizerWrapper"}
 
 
-def resolved(settings: AnySettings, data: Data) -> AnySettings:
-    """Fill in every default, given the prepared data. Epochs become steps here and nowhere else."""
-    if settings.steps and settings.epochs:
-        raise InputError("steps and epochs both set the length of training. Give one of them.")
-    augment = "flip" if data.image_shape[-1] == 3 else "none"
-    recipe: dict[str, Any] = {"weights": "random", "augment": augment}
+def resolved(settings: AnySettings, examples: int, channels: int) -> AnySettings:
+    """Fill in every default, for so many training images."""
+    recipe: dict[str, Any] = {"weights": "random", "augment": "flip" if channels == 3 else "none"}
     recipe |= _RECIPES[settings.recipe]
     known = ZOO.get(str(settings.model).lower())
     if settings.recipe == "original" and known and known.has_imagenet_weights:
         recipe["weights"] = "imagenet"
-    recipe["batch_size"] = min(recipe["batch_size"], len(data.train))
     filled = {key: value for key, value in recipe.items() if getattr(settings, key) is None}
-    settings = dataclasses.replace(settings, **filled)
-    epoch = epoch_steps(settings, data)
-    default_steps = PAPER_STEPS if settings.recipe == "paper" else max(10 * epoch, 500)
+    filled.pop("batch_size", None)
+    settings = with_length(dataclasses.replace(settings, **filled), examples)
     return dataclasses.replace(
-        settings,
-        steps=settings.steps or (settings.epochs or 0) * epoch or default_steps,
-        epochs=None,
-        learning_rate=settings.learning_rate or _default_rate(settings),
+        settings, learning_rate=settings.learning_rate or _default_rate(settings)
     )
 
 
-def epoch_steps(settings: Settings, data: Data) -> int:
-    return math.ceil(len(data.train) / settings.batch_size)
+def with_length(settings: AnySettings, examples: int) -> AnySettings:
+    """Fill in the batch size and the steps. Epochs become steps here and nowhere else."""
+    if settings.steps and settings.epochs:
+        raise InputError("steps and epochs both set the length of training. Give one of them.")
+    batch_size = settings.batch_size or min(_RECIPES[settings.recipe]["batch_size"], examples)
+    epoch = math.ceil(examples / batch_size)
+    usual = PAPER_STEPS if settings.recipe == "paper" else max(10 * epoch, 500)
+    steps = settings.steps or (settings.epochs or 0) * epoch or usual
+    return dataclasses.replace(settings, batch_size=batch_size, steps=steps, epochs=None)
 
 
 def schedule(settings: Settings, epoch: int, accuracies: Sequence[float]) -> Schedule:
     """Return `rate(step, steps)`. The run adds each epoch's validation accuracy to `accuracies`."""
+    peak, schedules = settings.learning_rate, keras.optimizers.schedules
 
-    def triangular(step: int, steps: int) -> float:
-        progress = (step + 0.5) / steps
-        return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+    # One call for all steps, since a call costs as much as a small step.
+    @functools.cache
+    def table(steps: int) -> np.ndarray:
+        clock = np.arange(steps, dtype=np.float32)
+        if settings.schedule == "exponential":
+            return schedules.ExponentialDecay(peak, 2 * epoch, 0.94, staircase=True)(clock).numpy()
+        rise = schedules.PolynomialDecay(0.0, _WARM_UP * steps, peak)
+        fall = schedules.PolynomialDecay(peak / (1 - _WARM_UP), steps, 0.0)
+        return np.minimum(rise(clock + 0.5), fall(clock + 0.5))
 
-    shape: Schedule = {
-        "triangular": triangular,
-        "exponential": lambda step, steps: 0.94 ** (step // (2 * epoch)),
-        "plateau": lambda step, steps: 0.5 ** _plateaus(accuracies),
-        "constant": lambda step, steps: 1.0,
-    }[settings.schedule]
-    return lambda step, steps: settings.learning_rate * shape(step, steps)
+    if settings.schedule == "plateau":
+        return lambda step, steps: _after_plateaus(peak, tuple(accuracies))
+    return lambda step, steps: peak if settings.schedule == "constant" else table(steps)[step]
 
 
-def _plateaus(accuracies: Sequence[float]) -> int:
-    """Count the times that two epochs passed without a new best.
+@functools.lru_cache(maxsize=1)
+def _after_plateaus(rate: float, accuracies: tuple[float, ...]) -> float:
+    """Replay the epochs so far, so that a resumed or rolled-back run needs no other state.
 
-    >>> _plateaus([0.5, 0.4, 0.5, 0.6, 0.6, 0.6, 0.6])
-    2
+    >>> _after_plateaus(1.0, (0.5, 0.4, 0.5, 0.6, 0.6, 0.6, 0.6))
+    0.25
     """
-    best, waited, count = -math.inf, 0, 0
-    for accuracy in accuracies:
-        best, waited = (accuracy, 0) if accuracy > best else (best, waited + 1)
-        count += waited > 0 and waited % 2 == 0
-    return count
+    plateau = keras.callbacks.ReduceLROnPlateau(
+        "accuracy", 0.5, patience=2, mode="max", min_delta=0
+    )
+    plateau.set_model(types.SimpleNamespace(optimizer=keras.optimizers.SGD(rate)))
+    for epoch, accuracy in enumerate(accuracies):
+        plateau.on_epoch_end(epoch, {"accuracy": accuracy})
+    return float(np.array(plateau.model.optimizer.learning_rate))
 
 
 def _default_rate(settings: Settings) -> float:
@@ -93,3 +107,27 @@ def _default_rate(settings: Settings) -> float:
     batches = min(settings.batch_size / 128, 2)
     rate = 0.2 * batches if settings.optimizer.lower() == "sgd" else 0.01 * math.sqrt(batches)
     return float(f"{caution * rate:.3g}")
+
+
+def optimizer(name: str, learning_rate: float, *, nesterov: bool) -> Any:
+    """Return any Keras optimizer, or with `addons:NAME` any of TensorFlow Addons."""
+    if is_addons := name.lower().startswith(_ADDONS):
+        kinds = versions.addons_optimizers()
+    else:
+        kinds = versions.classes_in(keras.optimizers, keras.optimizers.Optimizer)
+    name = name[len(_ADDONS) :] if is_addons else name
+    name = one_of("optimizer", name, sorted(kinds.keys() - _NOT_STANDALONE))
+    options: dict[str, Any] = {"learning_rate": learning_rate}
+    if name in ("SGD", "SGDW"):
+        options |= {"momentum": 0.9, "nesterov": nesterov}
+    parameters = inspect.signature(kinds[name]).parameters
+    # Lookahead and the averaging optimizers drive another one.
+    if "optimizer" in parameters:
+        return kinds[name](tf.keras.optimizers.legacy.Adam(learning_rate))
+    # COCOB needs no rate, but a run sets and reports one.
+    if "learning_rate" not in parameters:
+        return versions.with_a_rate(kinds[name](), learning_rate)
+    # The run's weight decay is already in the loss.
+    if (decay := parameters.get("weight_decay")) and decay.default is decay.empty:
+        options["weight_decay"] = 0.0
+    return kinds[name](**options)

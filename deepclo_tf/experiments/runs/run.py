@@ -1,19 +1,21 @@
 """One run: an arm trained with one seed, resumable, into one folder."""
 
 import dataclasses
-import functools
 import importlib.util
 import time
 from pathlib import Path
 
+from deepclo_tf import files
+from deepclo_tf.costs import PURPOSES, Cost
 from deepclo_tf.errors import DivergedError, InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record, RunFolder
-from deepclo_tf.experiments.runs import arms, cluster, fixres, identity, outcome, recipes, task
+from deepclo_tf.experiments.runs import arms, cluster, fingerprints, identity
 from deepclo_tf.experiments.runs.assembly import Assembly
+from deepclo_tf.experiments.runs.images import ImageStudy
 from deepclo_tf.experiments.runs.progress import Progress
 from deepclo_tf.experiments.runs.settings import RunSettings
-from deepclo_tf.experiments.runs.study import Study
+from deepclo_tf.experiments.runs.task import Study, fresh_session
 from deepclo_tf.experiments.runs.trainer import Trainer
 
 # Scoring an example costs about a third of training on it.
@@ -22,9 +24,9 @@ _FORWARD_SHARE = 1 / 3
 
 def train(settings: RunSettings, out: Path) -> Record:
     """Train one model, or finish training it, and return its result."""
-    arms.parse(settings.curriculum)
+    arm = arms.parse(settings.curriculum)
     with cluster.joined(out) as folder:
-        run = Run(Study(settings), settings, RunFolder(folder))
+        run = Run(ImageStudy(settings), arm, settings, RunFolder(folder))
         cluster.check_agreement(identity.essence(run.config()))
         run.check_folder()
         if not run.folder.is_over:
@@ -36,11 +38,17 @@ class Run:
     """A tuning trial (`is_trial`) never reads the test set, and keeps no model."""
 
     def __init__(
-        self, study: Study, settings: RunSettings, folder: RunFolder, *, is_trial: bool = False
+        self,
+        study: Study,
+        arm: arms.Arm,
+        settings: RunSettings,
+        folder: RunFolder,
+        *,
+        is_trial: bool = False,
     ) -> None:
         self._study, self.folder, self._is_trial = study, folder, is_trial
-        self.arm = arms.parse(settings.curriculum)
-        settings = recipes.resolved(settings, study.prepared(settings.seed))
+        self.arm = arm
+        settings = study.resolved(settings, settings.seed)
         self.settings = dataclasses.replace(
             settings,
             curriculum=self.arm.name,
@@ -63,12 +71,11 @@ class Run:
         """Raise whatever mistake the settings hold, without training or writing."""
         if self.settings.tensorboard and not importlib.util.find_spec("tensorboard"):
             raise InputError("TensorBoard logs need TensorBoard. Run: pip install tensorboard")
-        with task.fresh_session(self.settings.precision):
+        with fresh_session(self._study.precision):
             assembly = self._assemble(cache=None)
             assembly.dataset()
             assembly.fitness(assembly.measure_baseline())
-            if assembly.fixres_steps:
-                fixres.at_full_size(assembly)
+            assembly.task.rehearse()
 
     def check_folder(self) -> None:
         identity.check_unused(self.folder.path, "config.json")
@@ -83,7 +90,7 @@ class Run:
                 records.write_json(self.folder / "config.json", self.config())
                 with (
                     progress.following(self._label, self.settings.steps, self.effort),
-                    task.fresh_session(self.settings.precision),
+                    fresh_session(self._study.precision),
                 ):
                     self._train(progress)
             (self.folder / "checkpoint.npz").unlink(missing_ok=True)
@@ -104,32 +111,60 @@ class Run:
             assembly = self._assemble(cache=self.folder / "scores.npz")
             trainer = Trainer(assembly, self.folder, progress, started)
         except DivergedError:
-            outcome.write_early_divergence(
-                self.folder, self.settings, time.perf_counter() - started
-            )
+            records.write_lines(self.folder / "history.jsonl", [])
+            costs = {purpose: Cost() for purpose in PURPOSES}
+            result = self._unfinished(costs, time.perf_counter() - started)
+            records.write_json(self.folder / "result.json", result)
             return
         trainer.fit()
-        outcome.write(self.folder, assembly, trainer, self._study.positive_class, self._is_trial)
+        records.write_json(self.folder / "result.json", self._finished(assembly, trainer))
         if trainer.was_interrupted:
             raise KeyboardInterrupt
 
     def _assemble(self, cache: Path | None) -> Assembly:
-        settings, data = self.settings, self._study.prepared(self.settings.seed)
-        build = functools.partial(
-            task.build_model, settings, data.image_shape, len(data.class_names), seed=settings.seed
-        )
-        families = {part.family for part in self.arm.all_parts}
-        try:
-            model = build(variable_size=bool(families & {"resolution", "auto"}))
-        except InputError:
-            if "auto" not in families:
-                raise
-            model = build(variable_size=False)
-        task.compile_model(model, settings)
-        return Assembly(self.arm, settings, self._study.loaded, data, model, cache)
+        return Assembly(self.arm, self.settings, self._study.task(self.settings, self.arm), cache)
+
+    def _finished(self, assembly: Assembly, trainer: Trainer) -> Record:
+        """Write what a run leaves beside its result, and return that result."""
+        course, task, has_diverged = assembly.course, assembly.task, trainer.monitor.has_diverged
+        if not has_diverged:
+            task.after_training(course)
+        result = self._unfinished(course.costs, trainer.seconds()) | {
+            "stability": trainer.monitor.stability,
+            "groups": course.groups,
+            "explanation": course.explanation,
+            "never_served": course.never_served,
+        }
+        if fitness := trainer.fitness:
+            result["decisions"] = [dataclasses.asdict(decision) for decision in fitness.decisions]
+            result["tolerance"] = fitness._tolerance
+        if trainer.served:
+            records.write_arrays(self.folder / "served.npz", trainer.served.arrays())
+        if getattr(scores := course.scores, "_is_loss", False):
+            ids = scores.suspects()
+            rows = (
+                (*row, scores.values[i]) for i, row in zip(ids, task.describe(ids), strict=True)
+            )
+            files.write_csv(self.folder / "suspects.csv", ("id", "file", "label", "score"), rows)
+        scored = None if has_diverged else task.finish(course, self.folder, is_trial=self._is_trial)
+        return result if scored is None else result | scored | {"status": "finished"}
+
+    def _unfinished(self, costs: dict[str, Cost], seconds: float) -> Record:
+        return {
+            "status": "diverged",
+            "curriculum": self.settings.curriculum,
+            "seed": self.settings.seed,
+            "steps": costs["training"].steps,
+            "total_steps": sum(cost.steps for cost in costs.values()),
+            "examples_forwarded": sum(cost.examples for cost in costs.values()),
+            "seconds": seconds,
+            "costs": {purpose: dataclasses.asdict(cost) for purpose, cost in costs.items()},
+            **dict.fromkeys(["validation", "test", "tolerance", "groups", "never_served"]),
+            **{key: [] for key in ("decisions", "stability", "explanation")},
+        }
 
     def config(self) -> Record:
-        read = {name: identity.file_digest(name) for p in self.arm.all_parts for name in p.files}
+        read = {name: fingerprints.of_file(name) for p in self.arm.all_parts for name in p.files}
         return {
             "settings": identity.described(self.settings, RunSettings),
             **self._study.identity,

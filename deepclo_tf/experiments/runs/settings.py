@@ -1,12 +1,89 @@
-"""Everything that describes a run or a comparison."""
+"""Everything that describes a run or a comparison, as a flag, a config key and a keyword."""
 
+import argparse
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from deepclo_tf.experiments.runs.options import SWITCH, choice, number, option, several, text, whole
+from deepclo_tf.errors import InputError, number_in, one_of, whole_number
 
-_SOURCE = text("D", or_else=lambda value: isinstance(value, Mapping) or hasattr(value, "train"))
+Options = TypeVar("Options")
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """How to check a value, and how `argparse` reads it."""
+
+    check: Callable[[str, Any], Any]
+    flag: Mapping[str, Any]
+
+
+def option(default: Any, kind: Kind, help: str) -> Any:
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+
+
+def checked(options: type[Options], given: Mapping[str, Any]) -> Options:
+    """Return the dataclass `options` from the values given. None stands for the default."""
+    kinds = {field.name: field.metadata["kind"] for field in dataclasses.fields(options)}  # type: ignore[arg-type]
+    named = {one_of("setting", key, kinds): value for key, value in given.items()}
+    return options(**{k: kinds[k].check(k, v) for k, v in named.items() if v is not None})
+
+
+def names(options: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(options)]
+
+
+def whole(least: int = 1, most: float = float("inf")) -> Kind:
+    return Kind(
+        lambda name, value: whole_number(name, value, least=least, most=most),
+        {"type": int, "metavar": "N"},
+    )
+
+
+def number(interval: str) -> Kind:
+    return Kind(
+        lambda name, value: number_in(name, value, interval), {"type": float, "metavar": "X"}
+    )
+
+
+def choice(*choices: str) -> Kind:
+    return Kind(lambda name, value: one_of(name, value, choices), {"metavar": "|".join(choices)})
+
+
+def several(kind: Kind, count: int | str = "+") -> Kind:
+    def check(name: str, values: Any) -> tuple[Any, ...]:
+        values = values if isinstance(values, list | tuple | range) else [values]
+        return tuple(kind.check(name, value) for value in values)
+
+    return Kind(check, {**kind.flag, "nargs": count})
+
+
+def text(metavar: str, *, or_else: Callable[[Any], bool] = lambda value: False) -> Kind:
+    def check(name: str, value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if not (or_else(value) or (isinstance(value, str) and value.strip())):
+            raise InputError(
+                f"{name} must be text, in quotes in a config file; received {value!r:.60}."
+            )
+        return value
+
+    return Kind(check, {"metavar": metavar})
+
+
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, without quotes; received {value!r}.")
+    return value
+
+
+SWITCH = Kind(_switch, {"action": argparse.BooleanOptionalAction})
+
+
+_SOURCE = text(
+    "D", or_else=lambda v: isinstance(v, Mapping) or hasattr(v, "train") or hasattr(v, "inputs")
+)
 
 
 def _like(settings: Any, name: str) -> Any:
@@ -69,6 +146,7 @@ class Settings(DataSettings):
     precision: str = option(
         "float32", choice("float32", "mixed_float16", "mixed_bfloat16"), "the Keras dtype policy"
     )
+    jit_compile: Any = option(None, SWITCH, "train under XLA (default: as Keras does, on a GPU)")
     positive_class: Any = option(
         None,
         text("NAME", or_else=lambda value: type(value) is int),
@@ -93,6 +171,7 @@ class ComparisonSettings(Settings):
         text("NAME"),
         "what decides (default: accuracy; balanced_accuracy if classes are skewed)",
     )
+    higher_is_better: Any = option(None, Kind(_switch, {}), "for a metric of your own model")
     budgets: tuple[int, ...] = option((), several(whole()), "also run shuffle for these steps")
     learning_rates: tuple[float, ...] = option(
         (), several(number("(0, inf)")), "tune each arm's rate among these, on validation data"
@@ -120,3 +199,5 @@ NOT_IDENTIFYING = frozenset(
     [field.name for field in dataclasses.fields(DataSettings)]
     + ["num_classes", "checkpoint_seconds", "tensorboard"]
 )
+# Added since the first release. While unset, they leave the default folder's name as it was.
+ADDED_LATER = frozenset(["jit_compile"])

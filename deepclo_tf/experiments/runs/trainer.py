@@ -3,18 +3,19 @@
 import logging
 import sys
 import time
+import warnings
 
 import tensorflow as tf
 
 from deepclo_tf._compat import distribution
+from deepclo_tf.engine.backup import Checkpoints
+from deepclo_tf.engine.course import ENDED_EARLY
 from deepclo_tf.engine.trial import Snapshot, training_variables
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record, RunFolder
-from deepclo_tf.experiments.runs import checkpoints, recipes, task
 from deepclo_tf.experiments.runs.assembly import Assembly
-from deepclo_tf.experiments.runs.monitor import Monitor
+from deepclo_tf.experiments.runs.monitor import Monitor, ServedImages
 from deepclo_tf.experiments.runs.progress import Progress
-from deepclo_tf.experiments.runs.served import ServedImages
 
 logger = logging.getLogger(__name__)
 
@@ -35,26 +36,18 @@ class Trainer:
     ) -> None:
         self._assembly, self._folder, self._progress = assembly, folder, progress
         self._checkpoint = folder / "checkpoint.npz"
-        saved = checkpoints.load(self._checkpoint) if self._checkpoint.exists() else None
-        course, settings = assembly.course, assembly.settings
-        self._origin = started - course._scores.reused_seconds
-        self._variables = training_variables(assembly.model)
+        saved = records.read_state(self._checkpoint) if self._checkpoint.exists() else None
+        course, task = assembly.course, assembly.task
+        self._origin = started - course._earlier_seconds
+        self._variables = training_variables(task.model)
         self._betas = saved["betas"] if saved else assembly.measure_baseline()
         self.fitness = assembly.fitness(self._betas)
-        self.served = ServedImages(course.steps, assembly.data.image_shape)
-        predictor = task.Predictor(assembly.model, assembly.preprocess)
-        every = max(1, course.steps // _HISTORY_LINES)
-        if settings.schedule == "plateau":
-            every = recipes.epoch_steps(settings, assembly.data)
+        self.served = (
+            ServedImages(course.steps, task.examples.image_shape) if task.shows_images else None
+        )
+        every = task.epoch or max(1, course.steps // _HISTORY_LINES)
         self.monitor = Monitor(
-            course,
-            self.fitness,
-            lambda: predictor(assembly.watched),
-            assembly.watched.labels,
-            every,
-            self.seconds,
-            self._on_line,
-            progress.step,
+            course, self.fitness, task, every, self.seconds, self._on_line, progress.step
         )
         if saved:
             self._restore(saved)
@@ -65,14 +58,17 @@ class Trainer:
 
     def fit(self) -> None:
         assembly, course = self._assembly, self._assembly.course
-        period = assembly.syllabus.window if assembly.syllabus else 1
-        saver = checkpoints.Checkpoints(
-            self._save, seconds=assembly.settings.checkpoint_seconds, period=period
+        window, batches = assembly.syllabus.window if assembly.syllabus else 1, assembly.dataset()
+        saver = Checkpoints(
+            self._save,
+            seconds=assembly.settings.checkpoint_seconds,
+            is_ready=lambda: course._batches_served % window == 0,
         )
-        with saver.deferring_interrupts():
+        with saver.deferring_interrupts(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ENDED_EARLY)
             distribution.fit(
-                assembly.model,
-                self.served.tap(assembly.dataset(), course._batches_served),
+                assembly.task.model,
+                self.served.tap(batches, course._batches_served) if self.served else batches,
                 epochs=sys.maxsize,
                 steps_per_epoch=_FIT_EPOCH,
                 callbacks=list(filter(None, [course, self.fitness, self.monitor, saver])),
@@ -84,7 +80,7 @@ class Trainer:
 
     def _on_line(self, line: Record) -> None:
         self._progress.line(line)
-        self._assembly.accuracies[:] = [each["val_accuracy"] for each in self.monitor.history]
+        self._share_accuracies()
         records.write_lines(self._folder / "history.jsonl", self.monitor.history)
         if self._assembly.settings.tensorboard:
             writer = tf.summary.create_file_writer(str(self._folder / "tensorboard"))
@@ -92,6 +88,10 @@ class Trainer:
                 for name in line.keys() - {"step"}:
                     tf.summary.scalar(name, line[name])
             writer.close()
+
+    def _share_accuracies(self) -> None:
+        if (task := self._assembly.task).epoch:
+            task.accuracies[:] = [line["val_accuracy"] for line in self.monitor.history]
 
     def _save(self) -> None:
         state = {
@@ -101,10 +101,9 @@ class Trainer:
             "betas": self._betas,
             "fitness": self.fitness and self.fitness._get_state(),
             "monitor": self.monitor.get_state(),
-            "accuracies": self._assembly.accuracies,
-            "served": dict(self.served.kept),
+            "served": self.served and dict(self.served.kept),
         }
-        checkpoints.save(self._checkpoint, state)
+        records.write_state(self._checkpoint, state)
 
     def _restore(self, state: Record) -> None:
         Snapshot(self._variables, state["variables"]).restore()
@@ -112,7 +111,8 @@ class Trainer:
         if self.fitness:
             self.fitness._resume_from(state["fitness"])
         self.monitor.set_state(state["monitor"])
-        self._assembly.accuracies[:] = state["accuracies"]
-        self.served.kept = state["served"]
+        self._share_accuracies()
+        if self.served:
+            self.served.kept = state["served"]
         self._origin = time.perf_counter() - state["seconds"]
         logger.info("Resuming %s at step %d", self._folder.path, self._assembly.course.step)

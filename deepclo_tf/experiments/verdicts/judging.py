@@ -12,10 +12,9 @@ from deepclo_tf import text
 from deepclo_tf.experiments import metrics
 from deepclo_tf.experiments.records import BASELINE, WEIGHTED_BASELINE
 from deepclo_tf.experiments.verdicts import statistics
-from deepclo_tf.experiments.verdicts.findings import Arm, Summary
+from deepclo_tf.experiments.verdicts.findings import DIVERGED, IS_BASELINE, Arm, Summary
 from deepclo_tf.experiments.verdicts.results import Results, Runs, read_comparison
 from deepclo_tf.experiments.verdicts.statistics import ADVISED_SEEDS, BETTER, NO_VERDICT, Equivalent
-from deepclo_tf.experiments.verdicts.wording import DIVERGED, IS_BASELINE
 
 
 def summarise(folder: Path) -> Summary:
@@ -29,6 +28,7 @@ def judge(results: Results) -> Summary:
         arms=tuple(_judged(runs, results) for runs in results.arms),
         notes=tuple(_caveats(results)),
         report=results.path / "report.html",
+        scale=results.scale,
     )
 
 
@@ -59,10 +59,12 @@ def _judged(runs: Runs, results: Results) -> Arm:
         # A gain must pass both tests, so the second needs no further correction.
         stricter = _against(weighted, runs, results)
         if stricter.verdict != BETTER:
+            scale = results.scale
             return _noting(
                 stricter,
-                f"It beats {BASELINE} ({text.points(arm.difference)} points), but that is no gain "
-                f"until it also beats {WEIGHTED_BASELINE}, which only weights the classes.",
+                f"It beats {BASELINE} ({scale.difference(arm.difference)}{scale.unit}), but that "
+                f"is no gain until it also beats {WEIGHTED_BASELINE}, which only weights the "
+                "classes.",
             )
     if arm.interval is None:
         return arm
@@ -80,10 +82,13 @@ def _against(rival: Runs, runs: Runs, results: Results) -> Arm:
     seeds = _shared_seeds(runs, rival, results.metric)
     if not seeds:
         return _noting(arm, f"No seed has a score for both it and {rival.name}.")
-    ours, theirs = (_scores(each, seeds, results.metric) for each in (runs, rival))
+    ours, theirs = (_scores(each, seeds, results) for each in (runs, rival))
     found = statistics.paired_difference(ours, theirs, **_strictness(results))
+    signed = (
+        found if results.scale.higher_is_better else dataclasses.replace(found, mean=-found.mean)
+    )
     arm = dataclasses.replace(
-        arm, verdict=found.verdict, difference=found.mean, interval=found.interval
+        arm, verdict=found.verdict, difference=signed.mean, interval=signed.interval
     )
     if len(seeds) < len(results.plan["seeds"]):
         return _noting(arm, f"This rests on only {text.counted(len(seeds), 'seed')} so far.")
@@ -101,8 +106,8 @@ def _equivalent(unit: str, runs: Runs, results: Results) -> Equivalent | None:
     if len(ladder) < 2:
         return None
     return statistics.equivalent_budget(
-        _scores(runs, seeds, metric),
-        [_scores(rung, seeds, metric) for rung in ladder],
+        _scores(runs, seeds, results),
+        [_scores(rung, seeds, results) for rung in ladder],
         [np.mean([rung.results[seed][unit] for seed in seeds]) for rung in ladder],
         **_strictness(results),
     )
@@ -110,10 +115,15 @@ def _equivalent(unit: str, runs: Runs, results: Results) -> Equivalent | None:
 
 def _strictness(results: Results) -> dict[str, Any]:
     """Count the arms that are planned, so that an early look is held to the final standard."""
-    assert results.any_test is not None
+    test, metric = results.any_test, results.metric
+    assert test is not None
+    if results.by_class:
+        resolution = metrics.resolution(metric, test)
+    else:  # Of a user's metric, we know only that a share moves by examples, and float32's step.
+        resolution = 1 / test["examples"] if results.scale.is_share else 1e-6 * abs(test[metric])
     return {
         "comparisons": len(results.arms) - 1,
-        "resolution": metrics.resolution(results.metric, results.any_test),
+        "resolution": resolution,
     }
 
 
@@ -163,8 +173,10 @@ def _shared_seeds(runs: Runs, rival: Runs, metric: str) -> list[int]:
     return sorted(runs.scores(metric).keys() & rival.scores(metric).keys())
 
 
-def _scores(runs: Runs, seeds: list[int], metric: str) -> list[float]:
-    return [runs.scores(metric)[seed] for seed in seeds]
+def _scores(runs: Runs, seeds: list[int], results: Results) -> list[float]:
+    """Return the scores with the sign that makes higher better."""
+    sign = 1 if results.scale.higher_is_better else -1
+    return [sign * runs.scores(results.metric)[seed] for seed in seeds]
 
 
 def _noting(arm: Arm, note: str) -> Arm:

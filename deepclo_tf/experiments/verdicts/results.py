@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.experiments import records
+from deepclo_tf.experiments import metrics, records
 from deepclo_tf.experiments.records import ComparisonFolder, Record, RunFolder
 
 COSTS = {"total_steps": "steps", "examples_forwarded": "examples forwarded", "seconds": "seconds"}
@@ -62,6 +62,20 @@ class Results:
     @property
     def metric(self) -> str:
         return self.plan["metric"]
+
+    @property
+    def scale(self) -> metrics.Scale:
+        return metrics.Scale(**self.plan.get("scale", {}))
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The metrics that each run has: ours, or those that the user's model was compiled with."""
+        return self.plan.get("metrics") or [*metrics.DECIDING, "loss"]
+
+    @property
+    def by_class(self) -> Record | None:
+        """`any_test`, if the runs were scored class by class."""
+        return None if "metrics" in self.plan else self.any_test
 
     @property
     def baseline(self) -> Runs:

@@ -7,12 +7,12 @@ import numpy as np
 
 from deepclo_tf import text
 from deepclo_tf.datasets import Data
+from deepclo_tf.experiments.metrics import SKEW
 from deepclo_tf.experiments.records import WEIGHTED_BASELINE
 from deepclo_tf.experiments.verdicts.statistics import ERROR_RATE
 from deepclo_tf.reports.profile.distributions import STRONG, Distribution
 
 _WINDOW = 16
-_SKEWED = 2
 _NOTABLE_SHIFT = 0.05
 _OF_JOINT_HISTOGRAMS = ("je", "mi", "ce", "iv", "nmi")
 
@@ -37,7 +37,7 @@ def suggested_arms(found: Sequence[Distribution], data: Data, bins: int) -> dict
             "Classes differ even in simple statistics, so try ordering classes instead of images."
         )
     sizes = np.bincount(data.train.labels)
-    if (skew := sizes.max() / sizes[sizes > 0].min()) > _SKEWED:
+    if (skew := sizes.max() / sizes[sizes > 0].min()) > SKEW:
         arms[WEIGHTED_BASELINE] = (
             f"The largest class is {skew:.1f} times the smallest, so a curriculum must also beat "
             "plain class weights."

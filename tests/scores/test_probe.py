@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 
-from deepclo_tf.curricula import wrong_labels
-from deepclo_tf.curricula.probe import is_clearly_worse
+from deepclo_tf.curricula.auto import trust
 from deepclo_tf.engine import predictions
+from deepclo_tf.scores.probe import disagreement, is_clearly_worse
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
@@ -21,12 +21,12 @@ def test_weighted_cross_entropy_has_the_gradient_of_the_noisy_likelihood(classes
 
     expected = [(loss(logits + h) - loss(logits - h)) / 2e-5 for h in 1e-5 * np.eye(classes)]
     shares = special.softmax(logits)
-    weight = wrong_labels.trust(tf.constant(shares[:1]), tf.constant(rate, tf.float64), classes)
+    weight = trust(tf.constant(shares[:1]), tf.constant(rate, tf.float64), classes)
     np.testing.assert_allclose(weight * (shares - np.eye(classes)[0]), expected, atol=1e-7)
 
 
 def test_without_wrong_labels_every_weight_is_exactly_one():
-    weights = wrong_labels.trust(tf.constant([0.0, 1e-30, 0.3, 1.0]), tf.constant(0.0), 10)
+    weights = trust(tf.constant([0.0, 1e-30, 0.3, 1.0]), tf.constant(0.0), 10)
     assert weights.numpy().tolist() == [1, 1, 1, 1]
 
 
@@ -41,14 +41,15 @@ def test_without_wrong_labels_every_weight_is_exactly_one():
     ],
 )
 def test_a_labels_probability_is_read_from_any_output(labels, outputs, are_logits):
-    shares = predictions.label_shares(tf.constant(labels), tf.constant(outputs), are_logits)
+    rows = predictions.as_rows(tf.constant(labels), 2)
+    shares = np.sum(rows * np.exp(predictions.log_probabilities(outputs, are_logits)), axis=1)
     np.testing.assert_allclose(shares, [0.8, 0.4], rtol=1e-6)
 
 
 def test_only_the_surest_predictions_count():
     sureness = np.linspace(0.99, 0.51, 1000)
     labels = (np.arange(1000) % 4 == 0) | (np.arange(1000) >= 100)
-    found = wrong_labels.disagreement(np.log([sureness, 1 - sureness]).T, labels.astype(int))
+    found = disagreement(np.log([sureness, 1 - sureness]).T, labels.astype(int))
     assert found == (25, 100)
     # Two standard errors are 7.5 points at 17%, and 7.7 at 18%.
     assert found.exceeds(0.17)

@@ -12,9 +12,63 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from deepclo_tf.errors import InputError, one_of, whole_number
-from deepclo_tf.experiments import original_names
-from deepclo_tf.experiments.runs import options
+from deepclo_tf.experiments.runs.settings import names
 from deepclo_tf.models.zoo import ZOO
+
+_MODELS = {f"b{index}": f"efficientnet_b{index}" for index in range(8)} | {
+    "l2": "efficientnet_v2l",
+    "inception": "inception_v3",
+    "mobilenet": "mobilenet_v1",
+    "densenet": "densenet121",
+    "nasnet": "nasnet_large",
+    "nasnetmobile": "nasnet_mobile",
+}
+_TRANSFORMERS = ("b16", "b32", "l16", "l32")
+
+# Listed again here because the registry loads TensorFlow. A test keeps the two in step.
+_SAME_MEASURES = ("entropy", "je", "mi", "ce", "iv", "kl", "ssim", "psnr", "l1", "l2", "max_norm")
+_MEASURES = {name: name for name in (*_SAME_MEASURES, "cross_entropy", "nmi")} | {
+    "max": "max_norm",
+    "mi_normalized": "nmi",
+    "re": "entropy",
+    "coi": "entropy",
+    "ii": "entropy",
+}
+_ALWAYS_ZERO = ("ei", "bi", "eli", "multi_i")
+
+
+def zoo_name(name: str) -> str:
+    """Return the zoo's name for a model. A user's own model passes through.
+
+    >>> zoo_name("B3"), zoo_name("resnet50"), zoo_name("nets:Tiny")
+    ('efficientnet_b3', 'resnet50', 'nets:Tiny')
+    """
+    if ":" in name or name.lower().endswith(".keras"):
+        return name
+    if name.lower() in _TRANSFORMERS or name.lower().startswith("vit"):
+        raise InputError(
+            f"{name} is a Vision Transformer, which the zoo lacks. Build it in a function of your "
+            "own, leave model empty in the file, and pass --model module:function."
+        )
+    name = one_of("model", name, [*_MODELS, *ZOO])
+    return _MODELS.get(name, name)
+
+
+def ranking(key: str, name: str, *, ascending: bool) -> tuple[str, str]:
+    """Return the measure and the order that rank as the original's measure `name` does.
+
+    >>> ranking("por_measure", "II", ascending=True)
+    ('entropy', 'desc')
+    """
+    if name.lower() in _ALWAYS_ZERO:
+        raise InputError(
+            f"{key} is {name}, which is always 0 in the original code and so orders nothing. "
+            "Choose another, such as ENTROPY or MI."
+        )
+    name = one_of(key, name, _MEASURES)
+    is_negated = name == "ii"
+    return _MEASURES[name], "asc" if ascending != is_negated else "desc"
+
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +108,7 @@ def translate(text: str, kind: type) -> dict[str, Any]:
         **_out(section, notes),
         **_ordering(section, notes),
     }
-    if "curriculum" in settings and "curricula" in options.names(kind):
+    if "curriculum" in settings and "curricula" in names(kind):
         settings["curricula"] = [settings.pop("curriculum")]
     logger.info(" ".join(notes))
     return settings
@@ -123,7 +177,7 @@ def _data(section: Section, notes: list[str]) -> dict[str, str]:
 
 
 def _model(section: Section, notes: list[str]) -> dict[str, str]:
-    model = original_names.model(section["model"])
+    model = zoo_name(section["model"])
     if model in ZOO and ZOO[model].has_imagenet_weights:
         return {"model": model}
     notes.append(f"There are no ImageNet weights for {model}.")
@@ -156,7 +210,7 @@ def _ranking(section: Section, switch: str, key: str) -> tuple[str, str]:
     if key not in section:
         raise InputError(f"{switch} is on, but {key} is empty. Name a measure, such as ENTROPY.")
     order = one_of("rank_order", section["rank_order"], ["0", "1", "desc", "asc"])
-    return original_names.ranking(key, section[key], ascending=order in ("1", "asc"))
+    return ranking(key, section[key], ascending=order in ("1", "asc"))
 
 
 def _block_side(section: Section) -> int:

@@ -6,11 +6,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from deepclo_tf._compat.callbacks import fellows
+from deepclo_tf._compat.callbacks import beside
 from deepclo_tf.engine import predictions
 from deepclo_tf.engine.course import Course
 from deepclo_tf.errors import whole_number
-from deepclo_tf.syllabus.stretches import Logs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,25 +48,26 @@ class Stability(keras.callbacks.Callback):
         self._every = None if every is None else whole_number("every", every)
         self.readings: list[Reading] = []
 
-    def on_train_begin(self, logs: Logs = None) -> None:
+    def on_train_begin(self, logs: Any = None) -> None:
         self.readings = []
         self._forward = predictions.forward_pass(self.model)
-        self._course = next(iter(fellows(Course)), None)
-        self._steps_taken = 0
+        self._course = next(iter(beside(Course)), None)
+        self._steps_taken = self._step_before = 0
 
-    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        starts = self._course._stages.starts if self._course else (0,)
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._step_before, self._batch_before = self._step, batch
+        starts = self._course._stage_starts if self._course else (0,)
         if self._step in starts:
-            self._read(self._course and self._course._next_lesson().active, starts_stage=True)
+            self._read(starts_stage=True)
 
-    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        self._steps_taken += 1
-        if self._every and self._step % self._every == 0:
-            self._read(self._course and self._course._active)
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._steps_taken += max(1, batch + 1 - self._batch_before)
+        if self._every and self._step // self._every > self._step_before // self._every:
+            self._read()
 
-    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self.readings or self.readings[-1].step != self._step:
-            self._read(self._course and self._course._active)
+            self._read()
         if logs is not None:
             logs["stability"] = self.readings[-1].entropy
 
@@ -75,7 +75,8 @@ class Stability(keras.callbacks.Callback):
     def _step(self) -> int:
         return self._course.step if self._course else self._steps_taken
 
-    def _read(self, active: Any, *, starts_stage: bool = False) -> None:
+    def _read(self, *, starts_stage: bool = False) -> None:
+        active = self._course and self._course._active(upcoming=starts_stage)
         images = (batch[0] if isinstance(batch, tuple) else batch for batch in self._batches)
         outputs = np.concatenate([self._forward(batch) for batch in images])
         logits = predictions.are_logits(self.model, outputs)

@@ -1,0 +1,109 @@
+"""Take the place of `fit`'s train function, one call at a time, and leave the model plain."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf._compat import distribution, versions
+
+
+def lend(model: keras.Model, function: Callable[[Any], Any]) -> None:
+    """Have this `fit`'s next call of `train_function` go to `function(iterator)`."""
+    own, history = vars(model), getattr(model, "history", None)
+    plain = own["train_function"]
+
+    def once(iterator: Any) -> Any:
+        own["train_function"] = plain
+        # If a callback failed before the call, this is another fit, with a history of its own.
+        return (function if getattr(model, "history", None) is history else plain)(iterator)
+
+    own["train_function"] = once
+
+
+class TrainFunction:
+    """Runs `step(batch) -> (logs, rows)` as `compile` asked: eagerly, as a graph, or in XLA.
+
+    Args:
+        overrides: methods that the model has only while `step` is traced.
+        sets_rate: whether to assign each step's rate to the optimizer.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        step: Callable[[Any], tuple[Any, tf.Tensor | None]],
+        *,
+        overrides: Mapping[str, Any],
+        sets_rate: bool,
+    ) -> None:
+        self._model, self._step, self._overrides = model, step, overrides
+        self._sets_rate = sets_rate
+        self._traced: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+
+    def prepare(self, spec: Any) -> None:
+        """Get ready for batches of this `element_spec`. Each is traced once, whatever the size."""
+        if repr(spec) not in self._traced:
+            model, one = self._model, self._on_batch
+            if not model.run_eagerly:
+                one = tf.function(
+                    one,
+                    input_signature=[spec, tf.TensorSpec([], tf.float32)],
+                    jit_compile=bool(model.jit_compile)
+                    and model.distribute_strategy.num_replicas_in_sync == 1,
+                    autograph=not versions.IS_KERAS_3,
+                )
+            self._traced[repr(spec)] = (
+                one,
+                tf.function(_in_a_loop(one), reduce_retracing=True, autograph=False),
+            )
+        self._one, self._many = self._traced[repr(spec)]
+
+    def one(self, batch: Any, rate: float) -> tuple[Any, np.ndarray | None]:
+        """Train on one batch. Return the logs, and its rows as (1, batch size)."""
+        logs, rows = self._one(batch, np.float32(rate))
+        return logs, None if rows is None else rows.numpy()[None]
+
+    def many(self, iterator: Any, rates: list[float]) -> tuple[Any, np.ndarray | None]:
+        """Train on a batch for each rate, without coming back to Python in between."""
+        logs, rows = self._many(iterator, np.array(rates, np.float32))
+        return logs, None if rows is None else rows.numpy()
+
+    def _on_batch(self, batch: Any, rate: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
+        if self._sets_rate:
+            self._model.optimizer.learning_rate.assign(rate)
+        with _overridden(self._model, self._overrides):
+            return distribution.run(self._model, self._step, batch)
+
+
+def _in_a_loop(one: Callable[..., Any]) -> Callable[..., Any]:
+    def many(iterator: Any, rates: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
+        logs, first = one(next(iterator), rates[0])
+        ring = tf.TensorArray(tf.float32, tf.size(rates)).write(0, 0.0 if first is None else first)
+
+        def body(place: tf.Tensor, logs: Any, ring: tf.TensorArray) -> tuple[Any, ...]:
+            logs, rows = one(next(iterator), rates[place])
+            return place + 1, logs, ring.write(place, 0.0 if rows is None else rows)
+
+        _, logs, ring = tf.while_loop(
+            lambda place, *_: place < tf.size(rates), body, (1, logs, ring), parallel_iterations=1
+        )
+        return logs, None if first is None else ring.stack()
+
+    return many
+
+
+@contextlib.contextmanager
+def _overridden(model: keras.Model, attributes: Mapping[str, Any]) -> Iterator[None]:
+    own = vars(model)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del own[name]
+        own.update(before)

@@ -1,0 +1,57 @@
+"""The commands as Python calls: do the work, then write what is derived from it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from deepclo_tf.experiments import records
+from deepclo_tf.experiments.comparison import Comparison
+from deepclo_tf.experiments.runs import arms, identity
+from deepclo_tf.experiments.runs.settings import ComparisonSettings, Settings, checked
+from deepclo_tf.experiments.verdicts import Summary, summarise
+
+
+def compare(
+    *,
+    data: Any = "digits",
+    model: str | Callable[..., Any] = "small_cnn",
+    curricula: Sequence[Any] | Mapping[str, Any] = (),
+    steps: int | None = None,
+    seeds: int = 5,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Summary:
+    """Train each curriculum and `shuffle` on the same seeds, and say which are better.
+
+    Calling it again resumes, and may add seeds or arms. It resets Keras's global session and
+    seeds between runs.
+
+    Args:
+        data: as for `datasets.load`, such as `{"x_train": x, "y_train": y}`, or `Examples`.
+        model: as for `models.build`: a name, a `.keras` file, or a function
+            `build(input_shape, num_classes)`, trained by our recipe. A function without
+            arguments, or any function beside `Examples`, returns a new compiled model instead,
+            which keeps its own loss, optimizer and metrics.
+        curricula: text such as "pacing:entropy", and `Curriculum` or `Syllabus` objects. A
+            mapping gives the objects their names.
+        steps: the gradient steps that each final model keeps.
+        out: the folder for the runs and `report.html`. By default, one under `runs/`.
+        settings: any other flag of `deepclo compare`, such as `label_noise=0.2`.
+
+    Returns:
+        The verdicts. Print them, or read `.arms` and `.report`.
+    """
+    given = checked(
+        ComparisonSettings,
+        {"data": data, "model": model, "steps": steps, "seeds": seeds} | settings,
+    )
+    named = arms.named(() if curricula is None else curricula)
+    path = Path(out).expanduser() if out else identity.default_folder("compare", given, Settings)
+    Comparison(given, named, records.ComparisonFolder(path)).complete()
+    # Plotting is loaded only now that there is something to plot.
+    from deepclo_tf import reports
+
+    with records.locked(path, wait=True):
+        reports.write_report(path)
+    return summarise(path)

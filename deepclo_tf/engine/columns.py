@@ -1,0 +1,205 @@
+"""Read inputs and targets by position, however they are held."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf.errors import InputError
+
+_THREADS = min(os.cpu_count() or 1, 16)
+_FILE_NAME = re.compile(r".*\.(jpe?g|png|bmp|gif|webp|tiff?|dcm|np[yz]|wav)", re.IGNORECASE)
+_COMPARED_KEYS = 8
+
+
+class Stored:
+    """Inputs in arrays, or in anything else that an array of rows can index."""
+
+    def __init__(self, inputs: Any) -> None:
+        self._columns = _each_column(inputs, functools.partial(_column, "inputs"))
+        flat = tf.nest.flatten(self._columns)
+        if len(lengths := {len(column) for column in flat}) != 1:
+            raise InputError(f"The inputs differ in length: {sorted(lengths)}. Give one row each.")
+        for column in flat:
+            is_text = isinstance(column, np.ndarray) and column.dtype == object and column.size
+            if is_text and _FILE_NAME.fullmatch(first := os.fsdecode(column.flat[0])):
+                raise InputError(f"The inputs are file names, such as {first!r}. Pass load=.")
+
+    def __len__(self) -> int:
+        return len(tf.nest.flatten(self._columns)[0])
+
+    def __getitem__(self, rows: np.ndarray) -> Any:
+        return tf.nest.map_structure(lambda column: _rows_of(column, rows), self._columns)
+
+
+class Loaded:
+    """Inputs that a function makes from keys."""
+
+    def __init__(self, keys: Any, load: Callable[[Any], Any]) -> None:
+        if hasattr(keys, "iloc"):
+            keys = keys.to_numpy() if keys.ndim == 1 else [row for _, row in keys.iterrows()]
+        self.keys, self._load = keys, load
+        self._in_graph: Callable[[np.ndarray], Any] | None = None
+        if len(keys):
+            first = load(keys[0])
+            self._first = _as_arrays(first)
+            if all(map(tf.is_tensor, tf.nest.flatten(first))):
+                self._trace()
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: np.ndarray) -> Any:
+        if self._in_graph is not None:
+            try:
+                return _as_arrays(self._in_graph(rows))
+            except tf.errors.OpError:
+                pass  # Key by key, the error names the key.
+        parts = np.array_split(rows, min(_THREADS, len(rows)))
+        loaded = [each for part in _pool().map(self._one_by_one, parts) for each in part]
+        return tf.nest.map_structure(
+            lambda first, *rows: np.stack(rows).astype(first.dtype, copy=False),
+            self._first,
+            *loaded,
+        )
+
+    def _one_by_one(self, rows: np.ndarray) -> list[Any]:
+        loaded = [_as_arrays(self._load(self.keys[row])) for row in rows.tolist()]
+        wanted = _shapes(self._first)
+        for row, each in zip(rows.tolist(), loaded, strict=True):
+            if _shapes(each) != wanted:
+                raise InputError(
+                    f"load({self.keys[row]!r}) gave shape {_shapes(each)}, but the first example "
+                    f"has {wanted}. Resize or pad inside load."
+                )
+        return loaded
+
+    def _trace(self) -> None:
+        """Load whole batches in a graph, if that gives what calling `load` gives."""
+        spec = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, dtype_of(a)), self._first)
+        rows = np.linspace(0, len(self) - 1, _COMPARED_KEYS).astype(np.int64)
+        wanted = self[rows]
+
+        def one(key: tf.Tensor) -> Any:
+            return tf.nest.map_structure(
+                lambda t, s: tf.ensure_shape(t, s.shape), self._load(key), spec
+            )
+
+        try:
+            with tf.device("CPU"):
+                keys = tf.constant(_column("keys", self.keys))
+
+                @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+                def batch(rows: tf.Tensor) -> Any:
+                    with tf.device("CPU"):
+                        return tf.map_fn(one, tf.gather(keys, rows), fn_output_signature=spec)
+
+                found = batch(rows)
+        except Exception:  # It needs its key as a Python value, in any of countless ways.
+            return
+        if all(map(np.array_equal, tf.nest.flatten(found), tf.nest.flatten(wanted))):
+            self._in_graph = lambda rows: batch(rows.astype(np.int64))
+
+
+def targets(labels: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """Return the labels as arrays of numbers, and the names that those stand for, if any."""
+    columns = _each_column(labels, lambda given: np.asarray(_column("labels", given)))
+    if isinstance(columns, np.ndarray) and columns.dtype == object and columns.size == len(columns):
+        text = [name.decode() if isinstance(name, bytes) else name for name in columns.flat]
+        names, numbers = np.unique(text, return_inverse=True)
+        return numbers, tuple(names.tolist())
+    for column in tf.nest.flatten(columns):
+        if column.dtype == object:
+            raise InputError("Of several labels for each example, none may be text. Number them.")
+        if not (is_finite := np.isfinite(column)).all():
+            row = np.argwhere(~is_finite)[0][0]
+            raise InputError(f"labels holds NaN or infinity in row {row}. Fill or remove it.")
+    return columns, None
+
+
+def class_numbers(labels: Any) -> np.ndarray | None:
+    """Return each example's class, if each has exactly one.
+
+    >>> class_numbers(np.array([[0, 1], [1, 0]])), class_numbers(np.array([[1, 1], [1, 0]]))
+    (array([1, 0], dtype=int32), None)
+    """
+    if not isinstance(labels, np.ndarray) or labels.ndim > 2 or labels.min() < 0:
+        return None
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        sum_to_one = np.allclose(labels.sum(axis=1, dtype=float), 1, atol=0.01)
+        return labels.argmax(axis=1).astype(np.int32) if sum_to_one else None
+    numbers = labels.ravel().astype(np.int32)
+    return numbers if (numbers == labels.ravel()).all() else None
+
+
+def dtype_of(array: np.ndarray) -> tf.DType:
+    return tf.string if array.dtype.kind in "OSU" else tf.as_dtype(array.dtype)
+
+
+def _each_column(given: Any, read: Callable[[Any], Any]) -> Any:
+    """Read a dict of columns, a tuple of a few long ones, or one column."""
+    if isinstance(given, Mapping):
+        return {name: read(column) for name, column in given.items()}
+    if isinstance(given, tuple) and given and all(getattr(each, "ndim", 0) for each in given):
+        shapes = {each.shape for each in given}
+        if len(shapes) > 1 or len(given) <= 4 < len(given[0]):
+            return tuple(map(read, given))
+    return read(given)
+
+
+def _column(name: str, given: Any) -> Any:
+    """Return numbers, or text as an array of objects. What lies on disk stays there."""
+    if hasattr(given, "iloc"):
+        given = given.to_numpy()
+    if hasattr(given, "shape") and not (isinstance(given, np.ndarray) or tf.is_tensor(given)):
+        return given
+    try:
+        array = np.asarray(given)
+        if array.dtype.kind in "OSU":
+            cells = np.array(given, object) if array.dtype.kind != "O" else array
+            if all(isinstance(cell, str | bytes | os.PathLike) for cell in cells.flat):
+                return np.frompyfunc(os.fspath, 1, 1)(cells)
+            array = np.array(cells.tolist())
+    except ValueError as error:
+        raise InputError(f"The rows of {name} differ in length. Pad them to one.") from error
+    if array.dtype.kind not in "biuf" or array.ndim == 0:
+        raise InputError(
+            f"{name} must be all numbers or all text, with no value missing; received "
+            f"{given!r:.80}. Give a table of mixed columns as a dict of them."
+        )
+    return array
+
+
+def _rows_of(column: Any, rows: np.ndarray) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return np.asarray(column[rows])
+    if hasattr(column, "read_direct"):  # HDF5 reads rows one at a time far faster than a selection.
+        return np.stack([column[row] for row in rows.tolist()])
+    taken = column[rows]
+    return taken.toarray() if hasattr(taken, "toarray") else np.asarray(taken)
+
+
+def _as_arrays(loaded: Any) -> Any:
+    def array(part: Any) -> np.ndarray:
+        values = np.asarray(part)
+        return values.astype(object) if values.dtype.kind in "SU" else values
+
+    if isinstance(loaded, Mapping):
+        return {name: array(part) for name, part in loaded.items()}
+    return array(loaded)
+
+
+def _shapes(loaded: Any) -> Any:
+    return (
+        loaded.shape if isinstance(loaded, np.ndarray) else {k: v.shape for k, v in loaded.items()}
+    )
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, thread_name_prefix="deepclo-load")

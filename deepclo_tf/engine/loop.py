@@ -1,0 +1,170 @@
+"""Take the steps of one call of `fit`'s train function: plan, fetch, train, record."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf.costs import Cost
+from deepclo_tf.engine.curriculum import overriding
+from deepclo_tf.engine.observer import FirstBatch, Observer
+from deepclo_tf.engine.planner import Planner
+from deepclo_tf.engine.plans import Plan
+from deepclo_tf.engine.stages import Schedule, Stages
+from deepclo_tf.engine.stream import Stream
+from deepclo_tf.engine.trial import Trial
+from deepclo_tf.engine.view import Context
+
+
+class Loop:
+    """Joins the planner, the stream and the observer.
+
+    Attributes:
+        was_served: for each example, whether a step has trained on it.
+        active: the active classes of the latest step.
+    """
+
+    def __init__(
+        self, context: Context, planner: Planner, stream: Stream, schedule: Schedule | None
+    ) -> None:
+        self._context, self._planner, self._stream = context, planner, stream
+        self._schedule = schedule
+        self.was_served = np.zeros(len(context.examples), bool)
+        self.active: np.ndarray | None = None
+        self.keeps_losses = any(each.lag < math.inf for each in planner.curricula)
+        if not self.keeps_losses:
+            context.losses.missing = "Its lag is infinite, which says that it reads none."
+        self._compiled_with: tuple[Any, ...] = ()
+        self._iterator: Any = None
+        self.follow_compile()
+
+    def follow_compile(self) -> None:
+        """Start on the model's present optimizer and loss, if it has been compiled again."""
+        context, primary = self._context, self._planner.curricula[0]
+        model = context.learner.model
+        now = (
+            model.optimizer,
+            getattr(model, "loss", None),
+            *model.metrics[:1],
+            *model.trainable_weights,
+        )
+        if list(map(id, now)) == list(map(id, self._compiled_with)):
+            return
+        if self._compiled_with:
+            context.learner.follow_compile()
+        self._compiled_with = now
+        self.stages = Stages(primary, model, self._schedule)
+        self._observer = Observer(
+            context.learner,
+            context.batch_size,
+            record=context.losses if self.keeps_losses else None,
+            masking=overriding(primary.parts, "classes"),
+            reweighting=overriding(primary.parts, "reweight"),
+            sets_rate=self._schedule is not None,
+        )
+
+    def begin_fit(self) -> None:
+        self._is_first = True
+        self._first: FirstBatch | None = None
+
+    def execute(self, iterator: Any, steps: int) -> Any:
+        """Train so many steps, with any reviews between them, and return the logs."""
+        planner, end = self._planner, self._planner.step + steps
+        self._iterator = iterator
+        try:
+            if self._is_first:
+                self._observer.function.prepare(iterator.element_spec)
+                if planner.position == 0:
+                    self._review()
+            while planner.step < end:
+                logs = self._advance(end - planner.step)
+                if planner.step in planner.barriers:
+                    self._review()
+        except tf.errors.OpError:
+            self._stream.raise_any_error()
+            raise
+        finally:
+            self._iterator = None
+        return logs
+
+    def _review(self) -> None:
+        self._context.trial = self._trial
+        try:
+            self._planner.curricula[0].review(self._planner.step)
+        finally:
+            self._context.trial = None
+
+    @contextlib.contextmanager
+    def _trial(self, steps: int) -> Iterator[None]:
+        planner = self._planner
+        trial, start = Trial(self._context.learner.model, self.rewind, is_hidden=True), planner.step
+        try:
+            while planner.step < start + steps:
+                self._advance(start + steps - planner.step)
+            yield
+        finally:
+            trial.undo(planner.step - start)
+
+    def rewind(self, steps: int) -> None:
+        """Count the latest steps as discarded, and plan them again."""
+        kept = self._context.costs["training"]
+        seconds = kept.seconds * steps / max(kept.steps, 1)
+        lost = Cost(steps, steps * self._context.batch_size, seconds)
+        kept.add(lost, times=-1)
+        self._context.costs["discarded"].add(lost)
+        self._planner.rewind(steps)
+
+    def _advance(self, most: int) -> Any:
+        """Train up to `most` steps, or to the next barrier."""
+        planner = self._planner
+        plans = planner.upcoming(most)
+        with self._context.costs["training"].timed():
+            while planner.outdated:
+                self._stream.fetch(self._iterator)
+                planner.pop()
+            self.stages.begin_step(planner.step)
+            for _, alike in itertools.groupby(
+                plans, lambda p: p.active is None or p.active.tobytes()
+            ):
+                logs = self._train(list(alike))
+        if self._first is not None and self._context.learner.was_asked:
+            first, self._first = self._first, None
+            first.check_scale()
+        return logs
+
+    def _train(self, plans: list[Plan]) -> Any:
+        """Train on plans that have the same active classes."""
+        function, model = self._observer.function, self._context.learner.model
+        self._observer.activate(plans[0].active)
+        while plans:
+            is_single = self._is_first or len(plans) == 1 or model.run_eagerly
+            now, plans = (plans[:1], plans[1:]) if is_single else (plans, [])
+            rates = [self.stages.rate(self._planner.step + n) for n in range(len(now))]
+            if is_single:
+                logs, losses = function.one(self._fetch(now[0]), rates[0])
+            else:
+                logs, losses = function.many(self._iterator, rates)
+            for place, plan in enumerate(now):
+                if losses is not None:
+                    self._context.losses.update(plan.ids, losses[place])
+                self.was_served[plan.ids] = True
+                self._planner.pop()
+            self.active = plan.active
+            self._context.costs["training"].add(Cost(len(now), len(now) * len(plan.ids)))
+        return logs
+
+    def _fetch(self, plan: Plan) -> Any:
+        batch = self._stream.fetch(self._iterator)
+        if self._is_first:
+            self._is_first = False
+            served = (
+                self._context.examples.targets(plan.ids) if plan.targets is None else plan.targets
+            )
+            self._first = FirstBatch(batch, self._context.learner, plan.ids, served)
+            if self.keeps_losses:
+                self._first.check_rows()
+        return batch

@@ -1,0 +1,193 @@
+"""Observe: the model's own training step, seen and steered through its `compute_loss`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf._compat import distribution
+from deepclo_tf._compat.train_function import TrainFunction
+from deepclo_tf.engine import predictions
+from deepclo_tf.engine.curriculum import Curriculum
+from deepclo_tf.engine.learner import Learner
+from deepclo_tf.engine.sampling import LossRecord
+from deepclo_tf.errors import InputError
+
+# Augmentation keeps the inputs' magnitude within this factor. Normalisation does not.
+_SAME_SCALE = 8
+_CALL_COMPUTE_LOSS = (
+    "Let the model's train_step call self.compute_loss(x, y, y_pred, sample_weight)."
+)
+
+
+class Observer:
+    """Trains on batches, and returns each example's loss. It is made anew after each `compile`.
+
+    Args:
+        record: where losses will go, or None if nobody reads them.
+        masking: the curricula that choose active classes.
+        reweighting: those that weight examples by the step's outputs.
+        sets_rate: whether each step comes with its learning rate.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        batch_size: int,
+        *,
+        record: LossRecord | None,
+        masking: Sequence[Curriculum],
+        reweighting: Sequence[Curriculum],
+        sets_rate: bool,
+    ) -> None:
+        self._learner, self._model, self._record = learner, learner.model, record
+        self._steering, self._reweighting = [*masking, *reweighting], reweighting
+        strategy = self._model.distribute_strategy
+        self._active = None
+        self._mask: Any = None
+        if self._steering:
+            classes = learner.classes(self._steering[0].name)
+            _ = learner.gives_logits  # It needs a forward pass, which a trace cannot run.
+        with strategy.scope():
+            if masking:
+                self._active = tf.Variable([True] * classes, trainable=False)
+            # One replica's rows. XLA allows no variable whose shape changes.
+            self._losses = tf.Variable(
+                tf.fill([batch_size // strategy.num_replicas_in_sync], np.nan),
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,
+            )
+        if record is not None:
+            record.missing = None
+        self.function = TrainFunction(
+            self._model,
+            self._step,
+            overrides={
+                "compute_loss": _overriding(self._model.compute_loss, self._loss),
+                "compute_metrics": _overriding(self._model.compute_metrics, self._metrics),
+            },
+            sets_rate=sets_rate,
+        )
+
+    def activate(self, mask: Any) -> None:
+        if self._active is not None and not np.array_equal(mask, self._mask):
+            self._active.assign(mask)
+            self._mask = mask
+
+    def _step(self, batch: Any) -> tuple[Any, tf.Tensor | None]:
+        self._has_seen_loss = False
+        logs = self._model.train_step(batch)
+        if not self._has_seen_loss and self._steering:
+            raise InputError(f"{self._steering[0].name} acts on the loss. {_CALL_COMPUTE_LOSS}")
+        if self._record is None:
+            return logs, None
+        if not self._has_seen_loss:
+            self._record.missing = _CALL_COMPUTE_LOSS
+        return logs, tf.identity(self._losses)
+
+    def _loss(self, compute: Callable[..., Any], x: Any, y: Any, outputs: Any, weights: Any) -> Any:
+        model = self._model
+        if self._active is not None:
+            y, outputs = self._learner.restricted(y, outputs, self._active)
+        is_soft = predictions.are_soft(model, y, outputs)
+        soft = predictions.soft_cross_entropy(model, y, outputs) if is_soft else None
+        if self._record is not None and not self._has_seen_loss:
+            self._note(self._record, y, outputs, soft)
+        self._has_seen_loss = True
+        for curriculum in self._reweighting:
+            logs = predictions.log_softmax(tf.cast(outputs, tf.float32), self._learner.gives_logits)
+            more = curriculum.reweight(predictions.as_rows(y, logs.shape[-1]), logs)
+            if more is not None:
+                given = 1.0 if weights is None else tf.reshape(tf.cast(weights, tf.float32), [-1])
+                weights = given * tf.stop_gradient(tf.cast(more, tf.float32))
+        if not is_soft:
+            return compute(x, y, outputs, self._per_loss(weights, y, outputs))
+        # The compiled loss takes the likeliest class. The rest of the soft target is added to it.
+        hard = tf.argmax(y, axis=-1)
+        rest = soft - predictions.soft_cross_entropy(model, tf.one_hot(hard, y.shape[-1]), outputs)
+        rest = rest if weights is None else rest * tf.cast(weights, tf.float32)
+        is_summed = predictions.loss_option(model, "reduction") == "sum"
+        rest = tf.reduce_sum(rest) if is_summed else tf.nn.compute_average_loss(rest)
+        return compute(x, hard, outputs, weights) + rest
+
+    def _note(self, record: LossRecord, labels: Any, outputs: Any, soft: tf.Tensor | None) -> None:
+        try:
+            losses = (
+                predictions.example_losses(self._model, labels, outputs) if soft is None else soft
+            )
+            if not losses.shape.is_compatible_with(self._losses.shape):
+                raise InputError(f"The step computes {losses.shape[0]} losses, not one an example.")
+        except InputError as error:
+            record.missing = str(error)
+        else:
+            self._losses.assign(tf.reshape(losses, self._losses.shape))
+
+    def _per_loss(self, weights: Any, labels: Any, outputs: Any) -> Any:
+        """Give an example's weight to each of its pixels or tokens, which Keras would not."""
+        if not (tf.is_tensor(weights) and weights.shape.rank == 1 and tf.is_tensor(outputs)):
+            return weights
+        try:
+            (values,) = predictions.unreduced_losses(self._model, labels, outputs)
+        except InputError:
+            return weights
+        return tf.reshape(weights, [-1] + [1] * (values.shape.rank - 1))
+
+    def _metrics(
+        self, compute: Callable[..., Any], x: Any, y: Any, outputs: Any, weights: Any
+    ) -> Any:
+        if self._active is not None:
+            outputs = self._learner.restricted(y, outputs, self._active)[1]
+        if predictions.are_soft(self._model, y, outputs):
+            y = tf.argmax(y, axis=-1)
+        return compute(x, y, outputs, weights)
+
+
+def _overriding(method: Callable[..., Any], through: Callable[..., Any]) -> Callable[..., Any]:
+    @tf.autograph.experimental.do_not_convert
+    def override(
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        *rest: Any,
+        **more: Any,
+    ) -> Any:
+        return through(lambda *four: method(*four, *rest, **more), x, y, y_pred, sample_weight)
+
+    return override
+
+
+class FirstBatch:
+    """What `fit` received at its first step, set against what the course served."""
+
+    def __init__(self, batch: Any, learner: Learner, ids: np.ndarray, labels: Any) -> None:
+        whole = distribution.joined(learner.model.distribute_strategy, batch)
+        self._inputs, self._labels = (tf.nest.flatten(part)[0] for part in (*whole, None)[:2])
+        self._learner, self._ids, self._served = learner, ids, tf.nest.flatten(labels)[0]
+
+    def check_rows(self) -> None:
+        """Refuse a pipeline after which a row is no longer the example that was planned."""
+        seen, served = np.asarray(self._labels), self._served
+        is_permuted = (
+            seen.shape == served.shape
+            and not np.array_equal(seen, served)
+            and sorted(seen.tolist()) == sorted(served.tolist())
+        )
+        if len(self._inputs) != len(self._ids) or is_permuted:
+            raise InputError(
+                "This curriculum follows each example's loss, but a stage after course.dataset() "
+                "rebatches or reorders the examples. Remove it."
+            )
+
+    def check_scale(self) -> None:
+        """Refuse a pipeline that feeds the model otherwise than a curriculum does."""
+        asked = tf.nest.flatten(self._learner.inputs(self._ids))[0]
+        if tf.string in (asked.dtype, self._inputs.dtype):
+            return
+        seen, own = (float(np.abs(tf.cast(x, tf.float32)).max()) for x in (self._inputs, asked))
+        if not own / _SAME_SCALE <= seen <= own * _SAME_SCALE:
+            raise InputError(
+                f"fit received values up to {seen:g}, but the curriculum asks the model about "
+                f"values up to {own:g}. Move normalisation from .map() to Examples(preprocess=...)."
+            )

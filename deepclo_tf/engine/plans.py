@@ -1,0 +1,225 @@
+"""Ask the parts of a curriculum about one step, and check their answers."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deepclo_tf.engine.curriculum import Curriculum, State, overriding, parts_of
+from deepclo_tf.engine.sampling import Shuffler
+from deepclo_tf.engine.view import Context, View
+from deepclo_tf.errors import InputError, number_in, whole_number
+
+_METHODS = ("pool", "sample", "weights", "targets", "classes", "scale", "reweight")
+
+
+class Plan(NamedTuple):
+    """One step's batch. None means equal weights, the labels, all classes and the full size."""
+
+    ids: np.ndarray
+    weights: np.ndarray | None = None
+    targets: np.ndarray | None = None
+    active: np.ndarray | None = None
+    scale: float | None = None
+
+
+class Shuffle(Curriculum):
+    """Ordinary training: every example, or each of `ids`, once a pass, in a new order each time."""
+
+    lag = math.inf
+
+    def __init__(self, ids: np.ndarray | None = None) -> None:
+        self._ids = ids
+
+    def pool(self, view: View) -> np.ndarray | None:
+        return self._ids
+
+
+class Running:
+    """A copy of a curriculum at work in one course."""
+
+    def __init__(self, curriculum: Curriculum, context: Context) -> None:
+        self.parts = [copy.copy(part) for part in parts_of(curriculum)]
+        self.name, self._context = curriculum.name, context
+        self._shuffler = Shuffler(len(context.examples), context.seed)
+        self._views = [
+            View(context, part.name, functools.partial(self._draw, place))
+            for place, part in enumerate(self.parts)
+        ]
+        self._pool: np.ndarray | None = None
+        self._find_methods()
+
+    def start(self) -> None:
+        for part, view in zip(self.parts, self._views, strict=True):
+            part.start(view)
+            if part.lag != math.inf:
+                whole_number(f"The lag of {part.name}", part.lag, least=0)
+        self._find_methods()
+        for part, _ in self._with["scale"]:
+            self._context.examples.require_images(part.name)
+        self.lag = min(part.lag for part in self.parts)
+        staged = [part for part in self.parts if len(part.stages)]
+        if len(staged) > 1:
+            raise InputError(f"{staged[0].name} and {staged[1].name} both have stages. Keep one.")
+        lengths = staged[0].stages if staged else [self._context.steps]
+        self.stage_ends = list(itertools.accumulate(whole_number("A stage", n) for n in lengths))
+        self.stage_starts = [0, *self.stage_ends[:-1]]
+        self.restarts = bool(staged and staged[0].restarts)
+        # No step from one of these on is planned until every step before it is trained.
+        self.barriers = sorted(
+            {*self.stage_starts[1:], *(step for part in self.parts for step in part.reviews)} - {0}
+        )
+
+    def _find_methods(self) -> None:
+        views = dict(zip(map(id, self.parts), self._views, strict=True))
+        self._with = {
+            method: [(part, views[id(part)]) for part in overriding(self.parts, method)]
+            for method in _METHODS
+        }
+
+    def sets(self, method: str) -> bool:
+        return bool(self._with[method])
+
+    @property
+    def follows_training(self) -> bool:
+        steers = self.sets("classes") or self.sets("reweight")
+        return steers or self.lag < math.inf or bool(self.barriers)
+
+    def copy(self, context: Context) -> Running:
+        """Return one that goes on from here without disturbing this one."""
+        twin = Running(functools.reduce(Curriculum.__add__, self.parts), context)
+        vars(twin).update(
+            {key: value for key, value in vars(self).items() if key not in vars(twin)}
+        )
+        twin.set_state(self.get_state())
+        return twin
+
+    def plan(self, step: int) -> Plan:
+        for view in self._views:
+            view._move_to(step)
+        active = self._active()
+        for view in self._views:
+            view.active = active
+        for part, view in self._with["pool"]:
+            pool = part.pool(view)
+            self._pool = None if pool is None else _ids(f"{part.name}.pool", pool, step)
+        self._has_drawn = False
+        ids = self._draw(len(self.parts), self._context.batch_size)
+        if step == 0 and not self._has_drawn and len(self.parts) > 1:
+            warnings.warn(
+                f"In {self.name}, a sample method does not call view.draw, so it overrules the "
+                "others' choice of examples.",
+                stacklevel=2,
+            )
+        return Plan(ids, self._weights(ids), self._targets(ids), active, self._scale())
+
+    def review(self, step: int) -> None:
+        for part, view in zip(self.parts, self._views, strict=True):
+            if step in part.reviews:
+                view._move_to(step)
+                part.review(view)
+
+    def _draw(self, place: int, count: int) -> np.ndarray:
+        """Return ids as the curricula before `place` choose them."""
+        if place == 0:
+            return self._shuffled(count)
+        part, view = self.parts[place - 1], self._views[place - 1]
+        view.batch_size = count
+        ids = _ids(f"{part.name}.sample", part.sample(view), view.step)
+        view.batch_size = self._context.batch_size
+        size = len(self._context.examples)
+        if len(ids) != count or ids.min() < 0 or ids.max() >= size:
+            raise InputError(
+                f"{part.name}.sample must return view.batch_size = {count} ids from 0 to "
+                f"{size - 1}; at step {view.step} it gave {len(ids)}, from {ids.min()} to "
+                f"{ids.max()}."
+            )
+        return ids
+
+    def _shuffled(self, count: int) -> np.ndarray:
+        classes, pool, active = self._context.examples.classes, self._pool, self._views[0].active
+        self._has_drawn = True
+
+        def draw(count: int) -> np.ndarray:
+            if pool is None:
+                return self._shuffler.draw(count, len(self._context.examples))
+            return pool[self._shuffler.draw(count, len(pool))]
+
+        ids = draw(count)
+        while active is not None and (is_inactive := ~active[classes[ids]]).any():
+            if is_inactive.all() and not active[classes if pool is None else classes[pool]].any():
+                raise InputError(f"In {self.name}, no example of an active class can be drawn.")
+            ids[is_inactive] = draw(int(is_inactive.sum()))
+        return ids
+
+    def _active(self) -> np.ndarray | None:
+        for part, view in self._with["classes"]:
+            count, given = view.num_classes, part.classes(view)
+            classes = np.arange(count) if given is None else np.asarray(given)
+            classes = np.flatnonzero(classes) if classes.dtype == bool else classes
+            classes = _ids(f"{part.name}.classes", classes, view.step)
+            if classes.min() < 0 or classes.max() >= count:
+                raise InputError(
+                    f"{part.name}.classes must return classes from 0 to {count - 1}; at step "
+                    f"{view.step} it gave {classes.tolist()}."
+                )
+            return np.bincount(classes, minlength=count) > 0
+        return None
+
+    def _weights(self, ids: np.ndarray) -> np.ndarray | None:
+        product = None
+        for part, view in self._with["weights"]:
+            if (given := part.weights(view, ids)) is not None:
+                weights = np.asarray(given, np.float32)
+                if weights.shape != ids.shape or not np.isfinite(weights).all():
+                    raise InputError(
+                        f"{part.name}.weights must return {len(ids)} finite numbers; at step "
+                        f"{view.step} it gave {weights!r:.80}."
+                    )
+                product = weights if product is None else product * weights
+        return product
+
+    def _targets(self, ids: np.ndarray) -> np.ndarray | None:
+        for part, view in self._with["targets"]:
+            if (targets := part.targets(view, ids)) is not None:
+                return np.array(targets)
+        return None
+
+    def _scale(self) -> float | None:
+        for part, view in self._with["scale"]:
+            if (scale := part.scale(view)) is not None:
+                return number_in(f"The scale of {part.name}", scale, "(0, inf)")
+        return None
+
+    def get_state(self) -> State:
+        return {
+            "shuffler": self._shuffler.get_state(),
+            "parts": [p.get_state() for p in self.parts],
+        }
+
+    def set_state(self, state: State) -> None:
+        self._shuffler.set_state(state["shuffler"])
+        for part, saved in zip(self.parts, state["parts"], strict=True):
+            part.set_state(saved)
+
+    def from_version_1(self, state: State) -> State:
+        """There, the pool came first and held the shuffler, and no other part's state is needed."""
+        first = dict(state["parts"][0])
+        shuffler, pools = first.pop("deck"), overriding(self.parts, "pool")
+        parts = [first if part in pools else part.get_state() for part in self.parts]
+        return {"shuffler": shuffler, "parts": parts}
+
+
+def _ids(source: str, given: Any, step: int) -> np.ndarray:
+    ids = np.asarray(given)
+    if ids.ndim != 1 or ids.dtype.kind not in "iu" or not len(ids):
+        raise InputError(
+            f"{source} must return a list of whole numbers; at step {step} it gave {given!r:.80}."
+        )
+    return ids

@@ -1,0 +1,154 @@
+"""What happens to a loaded batch: augmentation, preprocessing and resizing."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from deepclo_tf._compat import pipelines
+from deepclo_tf.engine.examples import Examples
+from deepclo_tf.errors import InputError
+
+Augment = Callable[..., Any]
+
+_MIXING_LAYERS = {"MixUp": "mix_up", "CutMix": "cut_mix"}
+
+
+@dataclass(frozen=True)
+class Transform:
+    """`classes()` counts the model's classes, for a layer that mixes labels."""
+
+    examples: Examples
+    augment: Augment | None
+    seed: int
+    resizes: bool
+    classes: Callable[[], int]
+
+    def traced(self, inputs: Any, targets: Any) -> tuple[Callable[..., Any], bool]:
+        """Return `f(inputs, targets, scale, serial)`, and whether calls may overlap."""
+        augment = self._traced_augment(inputs, targets)
+        seeds = pipelines.seed_variables(augment)
+
+        @tf.function(autograph=False)
+        def transform(inputs: Any, targets: Any, scale: tf.Tensor, serial: tf.Tensor) -> Any:
+            seed = tf.stack([tf.constant(self.seed, tf.int64), serial])
+            # Keras's layers then draw the same for a batch, however far a loader has read ahead.
+            for place, variable in enumerate(seeds):
+                fresh = tf.random.stateless_uniform([len(seeds), 2], seed, 0, 2**30, tf.int32)
+                variable.assign(tf.cast(fresh[place], variable.dtype))
+            inputs, targets = augment(inputs, targets, seed)
+            inputs = self.examples.preprocessed(inputs)
+            return (resized(inputs, scale) if self.resizes else inputs), targets
+
+        numbers = (tf.TensorSpec([], tf.float32), tf.TensorSpec([], tf.int64))
+        concrete = transform.get_concrete_function(inputs, targets, *numbers)
+        return concrete, not any(op.op_def.is_stateful for op in concrete.graph.get_operations())
+
+    def augmented_size(self, batch_size: int) -> tf.TensorSpec | None:
+        """Return one augmented image's spec, if augmentation changes the size of images."""
+        if self.augment is None or not self.examples.has_images:
+            return None
+        spec, targets = self.examples.spec, self.examples.targets([0] * batch_size)
+        traced = self._traced_augment(
+            tf.TensorSpec([batch_size, *spec.shape], spec.dtype),
+            tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), targets),
+        )
+        images = traced.structured_outputs[0]
+        is_resized = tf.is_tensor(images) and not images.shape[1:3].is_compatible_with(
+            spec.shape[:2]
+        )
+        return tf.TensorSpec(images.shape[1:], images.dtype) if is_resized else None
+
+    def _traced_augment(self, inputs: Any, targets: Any) -> Any:
+        seed = tf.TensorSpec([2], tf.int64)
+        traced = tf.function(self._augmented, autograph=False)
+        return traced.get_concrete_function(inputs, targets, seed)
+
+    def _augmented(self, inputs: Any, targets: Any, seed: tf.Tensor) -> tuple[Any, Any]:
+        augment = self.augment
+        if augment is None:
+            return inputs, targets
+        if isinstance(augment, keras.layers.Layer):
+            for layer in _in_sequence(augment):
+                inputs, targets = self._through(layer, inputs, targets)
+            return inputs, targets
+        parameters = inspect.signature(augment).parameters
+        required = [name for name, each in parameters.items() if each.default is each.empty]
+        given = {"seed": seed} if "seed" in required else {}
+        positional = [
+            n for n in required if parameters[n].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
+        ]
+        takes_targets = len(set(positional) - {"seed"}) > 1
+        if takes_targets:
+            given[next(name for name in positional[1:] if name != "seed")] = targets
+        # As a function of its own, it gets AutoGraph and may create its layers' variables.
+        traced = tf.function(lambda inputs, given: augment(inputs, **given))
+        concrete = traced.get_concrete_function(inputs, given)
+        if takes_targets:
+            return _pair(concrete(inputs, given))
+        _check_mixes_nothing(concrete.graph)
+        return concrete(inputs, given), targets
+
+    def _through(self, layer: keras.layers.Layer, images: Any, targets: Any) -> tuple[Any, Any]:
+        training = (
+            {"training": True} if "training" in inspect.signature(layer.call).parameters else {}
+        )
+        if any(kind.__name__ in _MIXING_LAYERS for kind in type(layer).__mro__):
+            if targets.shape.rank == 1 or targets.shape[-1] == 1:
+                self.examples.require_classes(type(layer).__name__)
+                targets = self._shares(targets)
+            mixed = layer({"images": images, "labels": tf.cast(targets, tf.float32)}, **training)
+            return mixed["images"], mixed["labels"]
+        are_masks = tf.is_tensor(targets) and targets.shape[1:3] == self.examples.spec.shape[:2]
+        if hasattr(layer, "transform_segmentation_masks") and are_masks:
+            masks = targets if targets.shape.rank == 4 else targets[..., None]
+            moved = layer({"images": images, "segmentation_masks": masks}, **training)
+            masks = tf.cast(moved["segmentation_masks"], targets.dtype)
+            return moved["images"], masks if targets.shape.rank == 4 else masks[..., 0]
+        return layer(images, **training), targets
+
+    def _shares(self, labels: tf.Tensor) -> tf.Tensor:
+        """Return class numbers in a form that can be averaged."""
+        with tf.init_scope():
+            outputs = self.classes()
+        if outputs == 1:
+            return tf.reshape(labels, [-1, 1])
+        return tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), outputs)
+
+
+def resized(images: tf.Tensor, scale: tf.Tensor | float) -> tf.Tensor:
+    """Return float32 images with each side multiplied by `scale`."""
+    sides = tf.round(tf.cast(tf.shape(images)[1:3], tf.float32) * scale)
+    return at_size(images, tf.maximum(tf.cast(sides, tf.int32), 1))
+
+
+def at_size(images: tf.Tensor, size: Any) -> tf.Tensor:
+    if images.shape.rank == 3:
+        return tf.image.resize(images[..., None], size)[..., 0]
+    return tf.image.resize(images, size)
+
+
+def _in_sequence(layer: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
+    if isinstance(layer, keras.Sequential | getattr(keras.layers, "Pipeline", keras.Sequential)):
+        for inner in layer.layers:
+            yield from _in_sequence(inner)
+    else:
+        yield layer
+
+
+def _pair(augmented: Any) -> tuple[Any, Any]:
+    if not (isinstance(augmented, tuple | list) and len(augmented) == 2):
+        raise InputError("augment takes the labels, so it must return (images, labels).")
+    return augmented[0], augmented[1]
+
+
+def _check_mixes_nothing(graph: tf.Graph) -> None:
+    for layer, scope in _MIXING_LAYERS.items():
+        if any(scope in op.name for op in graph.get_operations()):
+            raise InputError(
+                f"augment uses {layer} but never sees the labels, which must be mixed too. Pass "
+                "the layer itself, or a function (images, labels) that returns both."
+            )

@@ -1,0 +1,143 @@
+"""What a curriculum sees of its course."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf.costs import Cost
+from deepclo_tf.engine.examples import Examples
+from deepclo_tf.engine.learner import Learner
+from deepclo_tf.engine.sampling import LossRecord, random_stream
+from deepclo_tf.errors import InputError, whole_number
+
+
+@dataclass
+class Context:
+    """What the views of one course share."""
+
+    examples: Examples
+    steps: int
+    batch_size: int
+    seed: int
+    learner: Learner
+    losses: LossRecord
+    costs: dict[str, Cost]
+    teacher: Callable[[np.ndarray, int, int], AbstractContextManager[Any]]
+    trial: Callable[[int], AbstractContextManager[None]] | None = None  # Only during a review.
+    shared: dict[Any, Any] = field(default_factory=dict)
+
+
+class View:
+    """The course at the step that is being planned. An example's id is its row.
+
+    Attributes:
+        step: the step being planned, from 0.
+        steps: the `steps` given to the course.
+        batch_size: how many ids are wanted. A later curriculum in a sum may want several batches.
+        active: for each class, whether it is active at this step. None if all are.
+        examples: the course's `Examples`.
+        labels: their labels, by id.
+        seed: the course's seed.
+        costs: `course.costs`. Charge any work of your own to "scoring".
+        shared: a dict for results that other curricula of this course may reuse.
+    """
+
+    def __init__(self, context: Context, name: str, draw: Callable[[int], np.ndarray]) -> None:
+        self._context, self._name, self._draw = context, name, draw
+        self.examples, self.labels = context.examples, context.examples.labels
+        self.steps, self.batch_size, self.seed = context.steps, context.batch_size, context.seed
+        self.costs, self.shared = context.costs, context.shared
+        self.active: np.ndarray | None = None
+        self._move_to(0)
+
+    def _move_to(self, step: int) -> None:
+        self.step = step
+        self._rng: np.random.Generator | None = None
+
+    def draw(self, count: int) -> np.ndarray:
+        """Return the next `count` ids of the shuffled pool, or of the curriculum on the left."""
+        return self._draw(whole_number("The count of ids to draw", count))
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """Random numbers that depend on the seed, the step and the curriculum's name alone."""
+        if self._rng is None:
+            self._rng = self.random(self._name, self.step)
+        return self._rng
+
+    def random(self, purpose: str, *position: int) -> np.random.Generator:
+        """Return random numbers that depend on the seed and these arguments alone."""
+        return random_stream(self.seed, purpose, *position)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """Each example's loss when it was last trained on, by id, or NaN. They cost nothing."""
+        return self._context.losses.read(self._name)
+
+    @property
+    def mean_loss(self) -> float:
+        """The mean of the `losses` that are known."""
+        return self._context.losses.mean
+
+    @property
+    def model(self) -> keras.Model:
+        """The model in training. Do not call its `predict` or `evaluate`, which disturb `fit`."""
+        return self._context.learner.model
+
+    @property
+    def num_classes(self) -> int:
+        """The number of classes that the model tells apart."""
+        return self._context.learner.classes(self._name)
+
+    def current_losses(self, ids: np.ndarray) -> np.ndarray:
+        """Return each example's compiled loss, from a forward pass that is charged as scoring."""
+        return self._context.learner.losses(np.asarray(ids), self.active)
+
+    def log_probabilities(
+        self, ids: np.ndarray, *, scale: float = 1.0, active: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the model's (len(ids), classes) log-softmax, from a charged forward pass.
+
+        Args:
+            scale: the share of each side at which the images are shown.
+            active: for each class, whether the softmax covers it.
+        """
+        return self._context.learner.log_probabilities(np.asarray(ids), scale, active)
+
+    def image_size(self) -> tuple[int, int]:
+        """Return the height and width at which the model gets full-size images."""
+        self.examples.require_images(self._name)
+        return tuple(self._context.learner.inputs(np.arange(1)).shape[1:3])
+
+    def model_takes(self, scale: float) -> bool:
+        """Tell whether the model accepts images at this share of their size."""
+        self.examples.require_images(self._name)
+        return self._context.learner.takes(scale)
+
+    def variable(self, value: Any) -> tf.Variable:
+        """Return a variable that `reweight` can read on every device."""
+        with self.model.distribute_strategy.scope():
+            return tf.Variable(value, trainable=False)
+
+    def trial(self, steps: int) -> AbstractContextManager[None]:
+        """In `review`, train `steps` steps, run the `with` block, and undo them.
+
+        `fit` does not see those steps, and they are charged as discarded.
+        """
+        if self._context.trial is None:
+            raise InputError("view.trial can be used in review only.")
+        return self._context.trial(whole_number("A trial's steps", steps))
+
+    def teacher(self, ids: np.ndarray, steps: int, seed: int) -> AbstractContextManager[Any]:
+        """In `start`, train the model on shuffled `ids`, run the `with` block, and reset it.
+
+        The block gets a function from ids to the trained model's losses. Nothing is charged.
+        """
+        return self._context.teacher(ids, steps, seed)
