@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from deepclo_tf.curricula.stability import Stability
     from deepclo_tf.engine.course import Course
     from deepclo_tf.engine.curriculum import Curriculum
-    from deepclo_tf.engine.examples import Examples
+    from deepclo_tf.engine.task.examples import Examples
     from deepclo_tf.errors import InputError
     from deepclo_tf.scores.scores import Scores
     from deepclo_tf.scores.teacher import Teacher
@@ -33,7 +33,7 @@ _HOMES = {
     "Auto": "curricula.auto",
     "Curriculum": "engine.curriculum",
     "Course": "engine.course",
-    "Examples": "engine.examples",
+    "Examples": "engine.task.examples",
     "LocalToGlobal": "curricula.local_to_global",
     "Pacing": "curricula.pacing",
     "Resolution": "curricula.resolution",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import tabulate
 
 WIDTH = 100
-_WIDEST_NAME = 60
+_NARROWEST = 12
 MISSING = "–"
 
 
@@ -61,16 +61,18 @@ def paragraph(prose: str, first: str = "", rest: str = "") -> str:
 
 
 def table(rows: Sequence[Sequence[str]], alignments: str) -> str:
-    """Lay out columns, each aligned by a `<` or a `>`.
+    """Lay out columns, each aligned by a `<` or a `>`. The first wraps to fit the page.
 
     >>> print(table([("cat", "9"), ("horse", "10")], "<>"))
     cat     9
     horse  10
     """
+    rows = [[printable(cell) for cell in row] for row in rows]
+    others = sum(max(map(len, column)) + 2 for column in list(zip(*rows, strict=True))[1:])
     return tabulate.tabulate(
-        [[printable(cell) for cell in row] for row in rows],
+        rows,
         tablefmt="plain",
         colalign=["left" if side == "<" else "right" for side in alignments],
         disable_numparse=True,
-        maxcolwidths=[_WIDEST_NAME],
+        maxcolwidths=[max(WIDTH - others, _NARROWEST)],
     )

@@ -16,15 +16,15 @@ from deepclo_tf._compat import callbacks, distribution, train_function, versions
 from deepclo_tf.costs import PURPOSES, Cost
 from deepclo_tf.engine import backup
 from deepclo_tf.engine.curriculum import Curriculum, State
-from deepclo_tf.engine.examples import Examples
-from deepclo_tf.engine.learner import Learner
 from deepclo_tf.engine.loop import Loop
 from deepclo_tf.engine.planner import Planner
 from deepclo_tf.engine.plans import Running, Shuffle
 from deepclo_tf.engine.sampling import LossRecord
 from deepclo_tf.engine.stages import Schedule
 from deepclo_tf.engine.stream import Stream
-from deepclo_tf.engine.transform import Augment, Transform
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.task.learner import Learner
+from deepclo_tf.engine.task.transform import Augment, Transform
 from deepclo_tf.engine.trial import borrowed, check_compiled
 from deepclo_tf.engine.view import Context
 from deepclo_tf.errors import InputError, number_in, whole_number

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from deepclo_tf._compat import distribution
 from deepclo_tf._compat.train_function import TrainFunction
-from deepclo_tf.engine import predictions
 from deepclo_tf.engine.curriculum import Curriculum
-from deepclo_tf.engine.learner import Learner
 from deepclo_tf.engine.sampling import LossRecord
+from deepclo_tf.engine.task import predictions
+from deepclo_tf.engine.task.learner import Learner
 from deepclo_tf.errors import InputError
 
 # Augmentation keeps the inputs' magnitude within this factor. Normalisation does not.

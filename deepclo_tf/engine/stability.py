@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from deepclo_tf._compat.callbacks import beside
-from deepclo_tf.engine import predictions
 from deepclo_tf.engine.course import Course
+from deepclo_tf.engine.task import predictions
 from deepclo_tf.errors import whole_number
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from deepclo_tf._compat import pipelines
-from deepclo_tf.engine.examples import Examples
 from deepclo_tf.engine.planner import Planner
 from deepclo_tf.engine.plans import Plan
-from deepclo_tf.engine.transform import Transform
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.task.transform import Transform
 from deepclo_tf.errors import InputError
 
 _LOADERS = 2

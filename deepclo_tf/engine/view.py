@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine.examples import Examples
-from deepclo_tf.engine.learner import Learner
 from deepclo_tf.engine.sampling import LossRecord, random_stream
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.task.learner import Learner
 from deepclo_tf.errors import InputError, whole_number
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf.engine.examples import Examples
+from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.errors import InputError
 from deepclo_tf.measures import pixels
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from deepclo_tf import files, measures
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine.examples import Examples
-from deepclo_tf.engine.learner import Learner
 from deepclo_tf.engine.sampling import random_stream
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.task.learner import Learner
 from deepclo_tf.engine.view import View
 from deepclo_tf.errors import InputError, one_of, whole_number
 from deepclo_tf.measures.measure import Measure

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from deepclo_tf._compat import distribution, versions
 from deepclo_tf._compat.loss_meter import LossMeter
-from deepclo_tf.engine import predictions
 from deepclo_tf.engine.course import ENDED_EARLY
+from deepclo_tf.engine.task import predictions
 from deepclo_tf.engine.trial import borrowed, check_compiled
 from deepclo_tf.errors import DivergedError, InputError, whole_number
 

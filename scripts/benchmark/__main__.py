@@ -1,6 +1,6 @@
 """What curricula cost, as ratios from interleaved repeats. Run it on an idle machine:
 
-    python scripts/benchmark --data cifar10.npz [--only ordering fit profile scale memory]
+    python scripts/benchmark --data cifar10.npz [--only ordering fit syllabi files scale memory]
 
 It needs the `benchmark` extra, and prints the tables of docs/performance.md.
 """
@@ -15,15 +15,15 @@ warnings.filterwarnings("ignore", "Order within one batch|fit ended at step")
 import fit_cost
 import memory_cost
 import ordering_cost
-import step_profile
 import tensorflow as tf
 
 import deepclo_tf as clo
 
 SECTIONS = {
     "ordering": ordering_cost.against_peers,
-    "fit": fit_cost.against_plain_fit,
-    "profile": step_profile.part_by_part,
+    "fit": fit_cost.of_courses,
+    "syllabi": fit_cost.of_syllabi,
+    "files": fit_cost.from_jpeg_files,
     "scale": memory_cost.of_ten_times_the_examples,
     "memory": memory_cost.of_the_largest_windows,
 }

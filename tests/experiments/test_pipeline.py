@@ -108,7 +108,7 @@ def closeness(targets, outputs):
     [
         ({"optimizer": "adam"}, "optimizer would be ignored"),
         ({"model": "small_cnn"}, "returns a new compiled model"),
-        ({"model": keras.Sequential}, "compiled"),
+        ({"model": lambda: keras.Sequential()}, "compiled"),
         ({"model": lambda: regressor([closeness])}, "higher_is_better"),
         ({"metric": "accuracy"}, "loss, mae, mse"),
         ({"curricula": [clo.LocalToGlobal()]}, "one class per example"),

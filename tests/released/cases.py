@@ -168,7 +168,7 @@ def _write():
         model, course = course_of(curriculum)
         first = [[part.numpy() for part in batch] for batch in course.dataset().take(12)]
         model.fit(course.dataset().prefetch(2), steps_per_epoch=12, callbacks=[course], verbose=0)
-        state = course.get_state()
+        course.set_state(state := course.get_state())
         then = [[part.numpy() for part in batch] for batch in course.dataset().take(12)]
         checkpoints.save(
             FOLDER / f"course-{name}.npz", {"first": first, "state": state, "then": then}

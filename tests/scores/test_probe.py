@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from deepclo_tf.curricula.auto import trust
-from deepclo_tf.engine import predictions
+from deepclo_tf.engine.task import predictions
 from deepclo_tf.scores.probe import disagreement, is_clearly_worse
 
 

@@ -13,10 +13,10 @@ from deepclo_tf import datasets, files, models
 from deepclo_tf._compat import distribution, versions
 from deepclo_tf.datasets import Data, Split, augment
 from deepclo_tf.datasets.prepare import fingerprint, prepare
-from deepclo_tf.engine import predictions
 from deepclo_tf.engine.course import Course
 from deepclo_tf.engine.curriculum import Curriculum, overriding, parts_of
-from deepclo_tf.engine.examples import Examples, Origin
+from deepclo_tf.engine.task import predictions
+from deepclo_tf.engine.task.examples import Examples, Origin
 from deepclo_tf.errors import InputError, one_of
 from deepclo_tf.experiments import metrics, records
 from deepclo_tf.experiments.records import Record, RunFolder

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from deepclo_tf._compat.loss_meter import LossMeter
-from deepclo_tf.engine import predictions
 from deepclo_tf.engine.course import Course
 from deepclo_tf.engine.stability import reading_of
+from deepclo_tf.engine.task import predictions
 from deepclo_tf.experiments.records import Record
 from deepclo_tf.experiments.runs.task import Task
 from deepclo_tf.syllabus.fitness import SyllabusFitness

@@ -17,8 +17,8 @@ from deepclo_tf._compat import versions
 from deepclo_tf.datasets import Split, augment
 from deepclo_tf.datasets.splitting import TEST_FRACTION, hold_out
 from deepclo_tf.engine.course import Course
-from deepclo_tf.engine.examples import Examples
-from deepclo_tf.engine.transform import Transform, at_size
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.task.transform import Transform, at_size
 from deepclo_tf.errors import InputError, one_of
 from deepclo_tf.experiments.records import Record, RunFolder
 from deepclo_tf.experiments.runs import fingerprints, images, recipes, task

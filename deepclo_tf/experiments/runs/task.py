@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from deepclo_tf.engine.course import Course
-from deepclo_tf.engine.examples import Examples
+from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.experiments.records import Record, RunFolder
 from deepclo_tf.experiments.runs.arms import Arm
 from deepclo_tf.experiments.runs.recipes import AnySettings

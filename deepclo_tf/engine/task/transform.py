@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from deepclo_tf._compat import pipelines
-from deepclo_tf.engine.examples import Examples
+from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.errors import InputError
 
 Augment = Callable[..., Any]

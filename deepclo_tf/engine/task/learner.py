@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from deepclo_tf._compat import distribution, versions
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine import predictions
-from deepclo_tf.engine.examples import Examples
-from deepclo_tf.engine.transform import at_size, resized
+from deepclo_tf.engine.task import predictions
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.task.transform import at_size, resized
 from deepclo_tf.errors import InputError
 
 

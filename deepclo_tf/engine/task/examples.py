@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from deepclo_tf._compat import pipelines
-from deepclo_tf.engine import columns
+from deepclo_tf.engine.task import columns
 from deepclo_tf.errors import InputError
 from deepclo_tf.measures.pixels import ValueRange, check_batch, checked_range
 
@@ -237,7 +237,9 @@ class Examples:
         with tf.init_scope():
             try:
                 spec = tf.TensorSpec([None, *self.spec.shape], tf.uint8)
-                graph = tf.function(self.preprocess).get_concrete_function(spec).graph
+                graph = (
+                    tf.function(self.preprocess, autograph=False).get_concrete_function(spec).graph
+                )
                 sums = (op for op in graph.get_operations() if op.type in _ARITHMETIC)
                 if not any(op.outputs[0].dtype == tf.uint8 for op in sums):
                     return False

@@ -1,0 +1,1 @@
+"""The user's examples and model, which the engine reads and asks by id."""
