@@ -1,26 +1,33 @@
-"""Read scores from a user's CSV or .npy file, or from our own .npz."""
+"""Read scores from a user's table or .npy file, or from our own .npz."""
 
-import csv
+import logging
 import re
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from deepclo_tf import tables
 from deepclo_tf.errors import InputError
+from deepclo_tf.tables import heading, listed
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SUFFIXES = (".csv", ".tsv", ".txt", ".npy", ".npz")
-MAX_CSV_BYTES = 2**28
 
 _SAVED = ("values", "name", "is_loss", "fingerprint", "steps", "examples", "seconds")
 _UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile)
 _NUMBER = r"[-+]?(\d+{0}?\d*|{0}\d+)([eE][-+]?\d+)?|[-+]?inf"
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_LAYOUT = "Give a header row with a column named score, and optionally one named id."
-
-Cell = tuple[int, str]
+_LAYOUT = "Give a header row with a column named score, and optionally one named id or file."
+_COUNTER = re.compile(r"|unnamed:\d+|level0|index|idx|row")
+_IDENTIFIER = re.compile(r"(image|img|example|sample|file|row)(id|index|idx)")
+_NO_IDENTIFIER = re.compile("|".join([*tables.LABEL_HEADINGS, ".*rank.*"]))
+_LIKE_AN_IDENTIFIER = re.compile(r".*(id|key|index|name)|example|sample|photo|item")
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 
 
 def read_saved(path: Path) -> dict[str, Any]:
@@ -35,81 +42,172 @@ def read_saved(path: Path) -> dict[str, Any]:
     return {key: value if key == "values" else value.item() for key, value in saved.items()}
 
 
-def read_values(path: Path, count: int) -> np.ndarray:
-    """Return the `count` scores in a CSV or .npy file, by id."""
-    try:
-        if path.suffix.lower() == ".npy":
+def read_values(path: Path, count: int, *, files: Sequence[str] | None = None) -> np.ndarray:
+    """Return the `count` scores in a table or .npy file, by id.
+
+    A table is read by position only if none of its columns identifies the rows.
+
+    Args:
+        files: the file of each id, to match a column of file names with.
+    """
+    if path.suffix.lower() != ".npy":
+        values = _from_table(tables.Table(path), count, files)
+    else:
+        try:
             values = np.load(path, allow_pickle=False)
-        elif path.stat().st_size > MAX_CSV_BYTES:
-            raise InputError(f"it is larger than {MAX_CSV_BYTES >> 20} MiB. Save it as .npy.")
-        else:
-            values = _from_table(path.read_text(encoding="utf-8-sig").splitlines())
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    except (*_UNREADABLE, csv.Error) as error:
-        raise InputError(f"Cannot read scores from {path}: {error}") from error
-    if np.shape(values) not in ((count,), (count, 1)):
-        raise InputError(
-            f"{path} holds scores of shape {np.shape(values)}, but there are {count} training "
-            "examples. Give one score for each."
-        )
+        except _UNREADABLE as error:
+            raise InputError(f"Cannot read scores from {path}: {error}") from error
+    _check_shape(path, np.shape(values), count)
     return values
 
 
-def _from_table(lines: list[str]) -> np.ndarray:
-    start, delimiter, header = _header(lines)
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = [(start + reader.line_num, row) for row in reader if "".join(row).strip(", \t")]
-    for line, row in rows:
-        if "".join(row[len(header) :]).strip():
-            raise InputError(f"line {line} has more cells than there are columns. {_LAYOUT}")
-
-    def column(name: str) -> np.ndarray:
-        if header.count(name) > 1:
-            raise InputError(f"two columns are named {name}. Rename one.")
-        index = header.index(name)
-        cells = [(line, "".join(row[index : index + 1]).strip()) for line, row in rows]
-        return _numbers(name, cells)
-
-    scores = column("score")
-    if "id" not in header:
-        return scores
-    ids = column("id")
-    if len(missing := np.setdiff1d(np.arange(len(ids)), ids)):
+def _check_shape(path: Path, shape: tuple[int, ...], count: int) -> None:
+    if shape not in ((count,), (count, 1)):
         raise InputError(
-            f"id {missing[0]} is missing. Ids are row numbers from 0, each given once."
+            f"{path} holds scores of shape {shape}, but there are {count} training examples. Give "
+            "one score for each."
         )
-    return scores[np.argsort(ids)]
 
 
-def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """Return the first line of data, the delimiter and the column names."""
-    for number, line in enumerate(lines[:50]):
-        # A lone column is read with ';', so that a decimal comma in it stays in its cell.
-        for delimiter in ";\t,":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip().lstrip("# ").lower().replace("scores", "score") for cell in cells]
-            if "score" in names:
-                return number + 1, delimiter, names
-    if any("," in line or ";" in line for line in lines):
-        raise InputError(f"it is not clear which values are the scores. {_LAYOUT}")
-    return 0, ";", ["score"]
+def _from_table(table: tables.Table, count: int, files: Sequence[str] | None) -> np.ndarray:
+    path = table.path
+    if not table.find_header(lambda headings: {"score", "scores"} & set(headings)):
+        if any("," in line or ";" in line for line in table.top):
+            raise InputError(f"In {path}, it is not clear which values are the scores. {_LAYOUT}")
+        table.set_header(["score"], ";")
+    table.header = ["score" if heading(name) == "scores" else name for name in table.header]
+    score_at, id_at = table.column("score"), table.column("id")
+    assert score_at is not None
+    lines, cells = table.read(range(len(table.header)))
+    scores = _numbers(path, lines, cells.pop(score_at))
+    ids = cells.get(id_at) if id_at is not None else None
+    others = [(table.header[at], column) for at, column in cells.items() if at != id_at]
+    if ids is not None:
+        others = [other for other in others if heading(other[0]) in tables.FILE_HEADINGS]
+    keys = [(name, column) for name, column in others if _identifies(name, column)]
+
+    if files is not None:
+        for name, column in keys:
+            if (rows := _rows_by_file(path, name, column, files, count)) is not None:
+                return scores[rows]
+    if ids is not None:
+        return scores[_rows_by_id(path, ids, files, count)]
+    _check_shape(path, scores.shape, count)
+    return scores[_rows_by_number(path, keys, count)]
 
 
-def _numbers(name: str, cells: list[Cell]) -> np.ndarray:
-    with_comma = [(line, text) for line, text in cells if "," in text]
-    if with_comma and all(_THOUSANDS.fullmatch(text) for _, text in with_comma):
-        line, text = with_comma[0]
+def _identifies(name: str, cells: list[str]) -> bool:
+    """Whether a column tells which example each row is about, by its name or by its cells."""
+    name = heading(name)
+    if not any(cells) or _NO_IDENTIFIER.fullmatch(name):
+        return False
+    if name in tables.FILE_HEADINGS or _IDENTIFIER.fullmatch(name) or _COUNTER.fullmatch(name):
+        return True
+    if any(map(_FRACTION.fullmatch, cells)) or len(set(cells)) < len(cells):
+        return False
+    if _LIKE_AN_IDENTIFIER.fullmatch(name):
+        return True
+    if all(re.fullmatch(r"[-+−]?\d+([eE][-+]?\d+)?", cell) for cell in cells):
+        return _as_ids(cells) is not None
+    # Prose is a remark on the row, unless it ends like a file's name.
+    return all(" " not in cell or re.search(r"\.\w{3,4}$", cell) for cell in cells)
+
+
+def _as_ids(cells: list[str]) -> np.ndarray | None:
+    """Return cells that number the rows, from 0 or (as R does) from 1, as ids."""
+    numbers = tables.row_numbers(cells)
+    ids = numbers - (numbers.min(initial=1) == 1)
+    return ids if np.array_equal(np.sort(ids), np.arange(len(ids))) else None
+
+
+def _rows_by_file(
+    path: Path, name: str, cells: list[str], files: Sequence[str], count: int
+) -> np.ndarray | None:
+    """Return the row of each id, or None if the column does not name these files."""
+    if _COUNTER.fullmatch(heading(name)) and _as_ids(cells) is not None:
+        return None
+    places = tables.match_files(cells, files)
+    if (places == tables.MISSING).all():
+        return None
+    where = f"In {path}, the column {name!r}"
+    if unclear := [cells[row] for row in np.flatnonzero(places == tables.AMBIGUOUS)]:
         raise InputError(
-            f"on line {line}, the comma in {text!r} may mark decimals or thousands. Write numbers "
-            "with a decimal point and no grouping."
+            f"{where} has names that fit several files: {listed(unclear, 3)}. Give their folders "
+            "and suffixes too, or row numbers in a column named id."
+        )
+    known = np.flatnonzero(places >= 0)
+    times = np.bincount(places[known], minlength=len(files))[:count]
+    for problem, is_wrong in (("repeats", times > 1), ("lacks", times == 0)):
+        if wrong := [files[place] for place in np.flatnonzero(is_wrong).tolist()]:
+            raise InputError(f"{where} {problem} {listed(wrong, 3)}. Give each file one score.")
+    if unused := [cells[row] for row in np.flatnonzero(places < 0)]:
+        log.warning("Ignoring the scores of files that are not trained on: %s.", listed(unused, 3))
+    return known[np.argsort(places[known])][:count]
+
+
+def _rows_by_id(
+    path: Path, cells: list[str], files: Sequence[str] | None, count: int
+) -> np.ndarray:
+    ids = tables.row_numbers(cell.replace(",", ".") for cell in cells)
+    if len(missing := np.setdiff1d(np.arange(len(ids)), ids)):
+        if (
+            files is not None
+            and (rows := _rows_by_file(path, "id", cells, files, count)) is not None
+        ):
+            return rows
+        raise InputError(
+            f"In {path}, id {missing[0]} is missing. Ids are row numbers from 0, each given once."
+        )
+    if files is not None:
+        places = tables.match_files(cells, files)
+        if (places >= 0).all() and (places != ids).any():
+            log.warning(
+                "The ids in %s are read as row numbers, but they are also the names of other "
+                "files. If they mean those files, rename the column to file.",
+                path,
+            )
+    return np.argsort(ids)
+
+
+def _rows_by_number(path: Path, keys: list[tuple[str, list[str]]], count: int) -> np.ndarray:
+    # pandas writes its index whatever it means, so a column that the user named counts first.
+    keys = [key for key in keys if not _COUNTER.fullmatch(heading(key[0]))] or keys
+    orders = {}
+    for name, cells in keys:
+        ids = _as_ids(cells)
+        is_known = _COUNTER.fullmatch(heading(name)) or _IDENTIFIER.fullmatch(heading(name))
+        is_moved = ids is not None and (ids != np.arange(count)).any()
+        if ids is None or (is_moved and not is_known):
+            raise InputError(
+                f"In {path}, the column {name or 'without a name'!r} seems to identify the rows, "
+                f"but {cells[0]!r} and the rest cannot be matched with the examples. Add a column "
+                "named id, with row numbers from 0. If the rows are in the examples' order, you "
+                "can remove the column instead."
+            )
+        if is_moved:
+            orders[ids.tobytes()] = name, ids
+    if len(orders) > 1:
+        raise InputError(
+            f"In {path}, the columns {listed(name for name, _ in orders.values())} number the "
+            "rows differently. Rename the right one to id."
+        )
+    return np.argsort(orders.popitem()[1][1]) if orders else np.arange(count)
+
+
+def _numbers(path: Path, lines: Sequence[int], cells: list[str]) -> np.ndarray:
+    with_comma = [row for row, text in enumerate(cells) if "," in text]
+    if with_comma and all(_THOUSANDS.fullmatch(cells[row]) for row in with_comma):
+        row = with_comma[0]
+        raise InputError(
+            f"In {path}, on line {lines[row]}, the comma in {cells[row]!r} may mark decimals or "
+            "thousands. Write numbers with a decimal point and no grouping."
         )
     number = re.compile(_NUMBER.format("," if with_comma else r"\."), re.IGNORECASE)
-    texts = [text.replace("−", "-") for _, text in cells]
-    for (line, _), text in zip(cells, texts, strict=True):
+    texts = [text.replace("−", "-") for text in cells]
+    for line, text in zip(lines, texts, strict=True):
         if not number.fullmatch(text):
             raise InputError(
-                f"on line {line}, the {name} {text!r} is not a plain number like the others. "
-                f"{_LAYOUT if line == 1 else 'Write one such as 0.25.'}"
+                f"In {path}, on line {line}, the score {text!r} is not a plain number like the "
+                f"others. {_LAYOUT if line == 1 else 'Write one such as 0.25.'}"
             )
-    return np.array([float(text.replace(",", ".")) for text in texts])
+    return np.fromiter((float(text.replace(",", ".")) for text in texts), np.float64)

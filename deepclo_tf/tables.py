@@ -1,0 +1,207 @@
+"""Read the tables that people save from spreadsheets, pandas and R. Every cell stays text."""
+
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from deepclo_tf.errors import InputError
+
+MAX_BYTES = 2**28
+MAX_LINES = 10_000_000
+MISSING, AMBIGUOUS = -1, -2
+
+# As `heading` spells them, the most telling first.
+FILE_HEADINGS = (
+    *("file", "filename", "filenames", "filepath", "filepaths", "path", "fname"),
+    *("imagepath", "imagefile", "imagefilename", "imagename", "image", "img", "imgpath", "imgname"),
+)
+LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target")
+
+_HEADER_WITHIN = 50
+# A lone column is read with ';', so that a decimal comma in it stays in its cell.
+_DELIMITERS = ";\t,"
+_GUARDED = re.compile(r"'(\s*[=+\-@]|[\t\r])")
+
+
+class Table:
+    """A CSV or TSV file in UTF-8. Choose its header, then read the columns that are needed.
+
+    Attributes:
+        header: the columns' names, as they were written.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.header: list[str] = []
+        self._bytes = _within_limits(path)
+        self._start, self._delimiter = 0, _DELIMITERS[0]
+        self.top = list(itertools.islice(self._lines(), _HEADER_WITHIN))
+
+    def find_header(self, accept: Callable[[list[str]], object]) -> bool:
+        """Take the first line whose headings are accepted, so that titles above it are passed."""
+        for (number, line), delimiter in itertools.product(enumerate(self.top), _DELIMITERS):
+            cells = [cell for _, row in self._rows([line], delimiter, False) for cell in row]
+            if accept([heading(cell) for cell in cells]):
+                self.set_header([cell.strip() for cell in cells], delimiter, start=number + 1)
+                return True
+        return False
+
+    def set_header(self, names: list[str], delimiter: str, *, start: int = 0) -> None:
+        self.header, self._delimiter, self._start = names, delimiter, start
+
+    def column(self, name: str) -> int | None:
+        """Return the place of the column with this heading, if there is one."""
+        places = [at for at, own in enumerate(self.header) if heading(own) == heading(name)]
+        if len(places) > 1:
+            places = [at for at in places if self.header[at] == name] or places
+        if len(places) > 1:
+            raise InputError(f"In {self.path}, two columns are named {name}. Rename one.")
+        return places[0] if places else None
+
+    def read(self, places: Iterable[int]) -> tuple[Sequence[int], dict[int, list[str]]]:
+        """Return the line of each row that is not blank, and the cells of these columns."""
+        lines, width = array("q"), len(self.header)
+        columns: dict[int, list[str]] = {place: [] for place in places}
+        body = itertools.islice(self._lines(), self._start, None)
+        for line, row in self._rows(body, self._delimiter, True):
+            if not "".join(row).strip(", \t"):
+                continue
+            if len(row) > width and "".join(row[width:]).strip():
+                raise InputError(
+                    f"In {self.path}, line {line} has more cells than there are columns. Name "
+                    "every column in a header row, and quote cells that hold the separator."
+                )
+            lines.append(line)
+            for place, cells in columns.items():
+                cell = row[place].strip() if place < len(row) else ""
+                # `files.write_csv` puts a ' before text that a spreadsheet would run.
+                cells.append(cell[1:].strip() if _GUARDED.match(cell) else cell)
+        return lines, columns
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            yield from io.TextIOWrapper(io.BytesIO(self._bytes), "utf-8-sig", newline="")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+
+    def _rows(
+        self, lines: Iterable[str], delimiter: str, strict: bool
+    ) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        line = self._start + 1
+        try:
+            for row in reader:
+                yield line, row
+                line = self._start + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"In {self.path}, line {line} is not CSV ({error}). Check its quotation marks."
+            ) from error
+
+
+def heading(name: str) -> str:
+    """Spell a column's name one way.
+
+    >>> heading("# Image_ID "), heading("image id")
+    ('imageid', 'imageid')
+    """
+    return re.sub(r"[\s_-]", "", name.strip().lstrip("#")).lower()
+
+
+def composed(name: str) -> str:
+    """Spell accents one way: macOS stores "é" as two characters, other systems as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def listed(names: Iterable[object], most: int = 10) -> str:
+    """Quote the first few names for a message.
+
+    >>> listed("abcd", most=2)
+    "'a', 'b' and 2 more"
+    """
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)) for name in names[:most]) + rest
+
+
+def row_numbers(cells: Iterable[str]) -> np.ndarray:
+    """Return each cell as a whole number from 0, or `MISSING`.
+
+    >>> row_numbers(["7", "2.0", "1.000000e+01", "2.5", "x"])
+    array([ 7,  2, 10, -1, -1])
+    """
+
+    def number(cell: str) -> int:
+        try:
+            value = float(cell)
+        except ValueError:
+            return MISSING
+        return int(value) if value.is_integer() and 0 <= value < 2**53 else MISSING
+
+    return np.fromiter(map(number, cells), np.int64)
+
+
+def match_files(names: Sequence[str], files: Sequence[str]) -> np.ndarray:
+    r"""Return the place in `files` of the file that each name means, or `MISSING` or `AMBIGUOUS`.
+
+    A name may leave out the suffix and the leading folders, or have more leading folders.
+
+    >>> match_files(["b", r"C:\data\x\a.png", "a", "c"], ["x/a.png", "y/a.png", "y/b.png"])
+    array([ 2,  0, -2, -1])
+    """
+    paths = [_plain_path(file) for file in files]
+    whole = _by_spelling(paths)
+    endings: dict[int, dict[str, int]] = {}
+    deepest = max((path.count("/") for path in paths), default=0)
+
+    def place(name: str) -> int:
+        if name in whole:
+            return whole[name]
+        if (depth := name.count("/")) < deepest:
+            if depth not in endings:
+                tails = ["/".join(path.split("/")[-depth - 1 :]) for path in paths]
+                endings[depth] = _by_spelling(tails)
+            if name in endings[depth]:
+                return endings[depth][name]
+        parts = name.split("/")[-deepest - 1 :]
+        shorter = ("/".join(parts[at:]) for at in range(len(parts)))
+        return next((whole[tail] for tail in shorter if tail in whole), MISSING)
+
+    return np.fromiter((place(_plain_path(name)) for name in names), np.int64)
+
+
+def _plain_path(name: str) -> str:
+    return composed(name).strip().replace("\\", "/").removeprefix("./")
+
+
+def _by_spelling(paths: list[str]) -> dict[str, int]:
+    exact: dict[str, int] = {}
+    stems: dict[str, int] = {}
+    for place, path in enumerate(paths):
+        exact[path] = AMBIGUOUS if path in exact else place
+        if stem := path.rpartition(".")[0]:
+            stems[stem] = AMBIGUOUS if stem in stems else place
+    stems.update(exact)
+    return stems
+
+
+def _within_limits(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(
+                f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a table. Remove the "
+                "columns that are not needed."
+            )
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the table {path}: {error.strerror}.") from error
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise InputError(f"{path} has more than {MAX_LINES:,} lines, the limit for a table.")
+    return content
