@@ -4,7 +4,7 @@ import logging
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,10 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from deepclo_tf.datasets import pixels
-from deepclo_tf.datasets.data import Split
-from deepclo_tf.datasets.labels import number_classes
-from deepclo_tf.datasets.reading import Contents, Request, listed
-from deepclo_tf.datasets.splitting import TEST_FRACTION, hold_out
+from deepclo_tf.datasets.data import Contents, Request, Split, joined
+from deepclo_tf.datasets.labels import checked_names, number_classes
 from deepclo_tf.errors import InputError
+from deepclo_tf.tables import listed
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +33,14 @@ def read_digits(request: Request) -> Contents:
 
     digits = load_digits()
     arrays = {"x_train": pixels.to_uint8(digits.images, (0, 16)), "y_train": digits.target}
-    whole = read_arrays(arrays, Request(size=request.size))
-    train, test = hold_out(whole.splits["train"], TEST_FRACTION)
-    return Contents({"train": train, "test": test}, whole.class_names)
+    return read_arrays(arrays, Request(size=request.size))
 
 
-def read_npz(path: Path, request: Request) -> Contents:
+def read_npz(path: Path, keys: Collection[str] = _KNOWN_KEYS) -> dict[str, Any]:
+    """Return the file's arrays by name. Those not among `keys` are not read, and are None."""
     try:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
-            arrays = {key: archive[key] if key in _KNOWN_KEYS else None for key in archive}
+            return {key: archive[key] if key in keys else None for key in archive}
     except _DAMAGE as error:
         if "allow_pickle" in str(error):
             raise InputError(
@@ -53,22 +51,26 @@ def read_npz(path: Path, request: Request) -> Contents:
             f"Cannot read {path} as an .npz file ({error}). If it is truncated or damaged, copy "
             "it again; otherwise write it with numpy.savez(path, x_train=..., y_train=...)."
         ) from error
-    return read_arrays(arrays, request)
 
 
-def read_arrays(arrays: Mapping[str, Any], request: Request) -> Contents:
+def read_arrays(arrays: Mapping[str, Any], request: Request, has_table: bool = False) -> Contents:
+    """Return the splits. Where a table will give the labels, any that are missing are -1."""
     is_for_testing = request.purpose == "testing"
-    keys = _splits_present(arrays, needs_train=not is_for_testing)
+    keys = _splits_present(arrays, needs_train=not is_for_testing, needs_labels=not has_table)
     if request.purpose == "training":
         keys.pop("test", None)
-    labels = {y: _array(arrays, y) for _, y in keys.values()}
-    if is_for_testing and "test" in keys:
+    labels = {y: as_array(arrays, y) for _, y in keys.values() if arrays.get(y) is not None}
+    if is_for_testing and "test" in keys and not has_table:
         keys = {"test": keys["test"]}
-    images = {x: _images(x, _array(arrays, x), request.value_range) for x, _ in keys.values()}
-    names = None if arrays.get("class_names") is None else _array(arrays, "class_names")
-    numbers, class_names = number_classes(labels, names)
+    images = {x: _images(x, as_array(arrays, x), request) for x, _ in keys.values()}
+    names = None if arrays.get("class_names") is None else as_array(arrays, "class_names")
+    if labels:
+        numbers, class_names, codes = number_classes(labels, names, request)
+    else:
+        numbers, class_names, codes = {}, checked_names(names) if names is not None else (), ()
 
     for x, y in keys.values():
+        numbers.setdefault(y, np.full(len(images[x]), -1))
         if len(images[x]) != len(numbers[y]):
             raise InputError(
                 f"{x} has {len(images[x]):,} images but {y} has {len(numbers[y]):,} labels. "
@@ -84,16 +86,19 @@ def read_arrays(arrays: Mapping[str, Any], request: Request) -> Contents:
 
     pairs = {name: (pixels.fit_images(images[x], shapes[x]), y) for name, (x, y) in keys.items()}
     splits = {name: Split(x, numbers[y], np.arange(len(x))) for name, (x, y) in pairs.items()}
-    if is_for_testing:
-        splits = {"test": _joined(list(splits.values()))}
-    return Contents(splits, class_names)
+    if is_for_testing and not has_table:
+        splits = {"test": joined(list(splits.values()))}
+    return Contents(splits, class_names, codes)
 
 
-def _splits_present(arrays: Mapping[str, Any], needs_train: bool) -> dict[str, tuple[str, str]]:
+def _splits_present(
+    arrays: Mapping[str, Any], needs_train: bool, needs_labels: bool
+) -> dict[str, tuple[str, str]]:
     given = {key for key in _KNOWN_KEYS if arrays.get(key) is not None}
     present = {name: pair for name, pair in _KEYS.items() if given.intersection(pair)}
     needed = {"train": _KEYS["train"], **present} if needs_train or not present else present
-    if missing := [key for pair in needed.values() for key in pair if key not in given]:
+    wanted = [key for pair in needed.values() for key in pair[: 1 + needs_labels]]
+    if missing := [key for key in wanted if key not in given]:
         raise InputError(
             f"The data lacks {listed(missing)}; it has {listed(arrays) or 'no arrays'}. Save "
             "x_train and y_train, and optionally x_test and y_test, x_val and y_val, class_names."
@@ -103,7 +108,7 @@ def _splits_present(arrays: Mapping[str, Any], needs_train: bool) -> dict[str, t
     return present
 
 
-def _array(arrays: Mapping[str, Any], key: str) -> np.ndarray:
+def as_array(arrays: Mapping[str, Any], key: str) -> np.ndarray:
     given = arrays[key]
     try:
         array = np.asarray(given)
@@ -119,8 +124,8 @@ def _array(arrays: Mapping[str, Any], key: str) -> np.ndarray:
     return array
 
 
-def _images(key: str, array: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
-    """Return uint8 images, (N, H, W, C)."""
+def as_images(key: str, array: np.ndarray, request: Request) -> np.ndarray:
+    """Return the array as (N, H, W, C), once it is certain that it can become uint8."""
     if array.ndim not in (3, 4) or array.dtype.kind not in "biuf":
         raise InputError(
             f"{key} is {array.dtype} of shape {array.shape}. Images are numbers: reshape them to "
@@ -128,41 +133,45 @@ def _images(key: str, array: np.ndarray, value_range: tuple[float, float] | None
         )
     if array.ndim == 3:
         array = array[..., np.newaxis]
-    if array.shape[1] <= 4 < array.shape[3]:
+    if _looks_channels_first(array.shape, request.as_released):
         raise InputError(
             f"{key} has shape {array.shape}, which looks channels-first. Put the channels last: "
             f"{key}.transpose(0, 2, 3, 1)."
         )
-    if array.dtype != np.uint8:
-        return _rescaled(key, array, value_range)
-    if value_range not in (None, (0, 255)):
-        log.warning("%s is uint8, which always spans 0–255: value_range does not apply.", key)
-    return array
-
-
-def _rescaled(key: str, array: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+    if array.dtype == np.uint8:
+        if request.value_range not in (None, (0, 255)):
+            log.warning("%s is uint8, which always spans 0–255: value_range does not apply.", key)
+        return array
     least, most = float(array.min()), float(array.max())
     if not np.isfinite([least, most]).all():
         row = np.isfinite(array).all(axis=(1, 2, 3)).argmin()
         raise InputError(f"{key} holds NaN or infinity, first in image {row}. Fix or remove it.")
-    found = f"{key} is {array.dtype} with values from {least:g} to {most:g}"
-    if value_range is None:
-        raise InputError(f"{found}. Say which are black and white: {pixels.NAME_THE_RANGE}.")
-    low, high = value_range
-    slack = (high - low) / 100
-    if least < low - slack or most > high + slack:
-        log.warning("%s: those outside value_range, %g to %g, are clipped.", found, low, high)
-    elif most - least < slack:
-        log.warning("%s: in a value_range of %g to %g they look blank.", found, low, high)
-    rescaled = np.empty(array.shape, np.uint8)
+    if request.value_range is None:
+        raise InputError(
+            f"{key} is {array.dtype} with values from {least:g} to {most:g}. Say which are black "
+            f"and white: {pixels.NAME_THE_RANGE}."
+        )
+    return array
+
+
+def _looks_channels_first(shape: tuple[int, ...], as_released: bool) -> bool:
+    _, first, second, last = shape
+    if first <= 4 < last:
+        return True
+    if as_released or first == second:
+        return False
+    if last > 4:
+        return second == last or first < min(second, last)
+    return first in (1, 3) and second == last == 4
+
+
+def _images(key: str, array: np.ndarray, request: Request) -> np.ndarray:
+    array = as_images(key, array, request)
+    if array.dtype == np.uint8:
+        return array
+    rescaled, exposure = np.empty(array.shape, np.uint8), pixels.Exposure()
     for rows in pixels.chunks(array):
-        rescaled[rows] = pixels.to_uint8(array[rows], value_range)
+        rescaled[rows] = exposure.convert(array[rows], request.value_range)
+    for notice in exposure.judge(key, request):
+        log.warning("%s", notice)
     return rescaled
-
-
-def _joined(splits: list[Split]) -> Split:
-    if len(splits) == 1:
-        return splits[0]
-    images = np.concatenate([split.images[split.ids] for split in splits])
-    labels = np.concatenate([split.labels for split in splits])
-    return Split(images, labels, np.arange(len(labels)))

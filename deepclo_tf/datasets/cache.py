@@ -5,26 +5,38 @@ The index is removed first and put in place last, so an entry without one does n
 """
 
 import contextlib
+import errno
 import hashlib
 import json
+import logging
 import math
 import os
+import re
 import shutil
 import threading
 import weakref
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
 import filelock
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from tqdm import tqdm
 
+from deepclo_tf.datasets import pixels
 from deepclo_tf.errors import InputError
 
-VERSION = 1  # Raise it whenever the same source would decode to other bytes.
+log = logging.getLogger(__name__)
+
+VERSION = 2  # Raise it whenever the same source would decode to other bytes.
+
+_SUFFIXES = (".index", ".rows", ".index.partial", ".rows.partial")
+_OUR_FILE = re.compile(rf"([0-9a-f]{{32}})({'|'.join(map(re.escape, _SUFFIXES))})")
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
 
 
 class DiskImages:
@@ -52,11 +64,16 @@ class DiskImages:
 
 @dataclass(frozen=True)
 class Decoding:
-    """Up to `count` images of one shape, each with a number of the reader's choosing."""
+    """Up to `count` images of one shape, each with a number of the reader's choosing.
+
+    Attributes:
+        notices: filled while the images are read, and logged whenever the entry is used.
+    """
 
     count: int
     shape: tuple[int, ...]
     tagged_images: Iterable[tuple[int, np.ndarray]]
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,69 @@ class Entry:
     images: DiskImages
     tags: np.ndarray
     digests: np.ndarray
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What an entry is.
+
+    Attributes:
+        source: the folder or TFDS split, or "" if the entry does not say.
+        shape: (N, H, W, C), or None if it is being written or was left unfinished.
+    """
+
+    name: str
+    source: str
+    shape: tuple[int, ...] | None
+    bytes: int
+    last_used: datetime
+
+
+def entries() -> list[Summary]:
+    """Return what the cache holds, the most recently used first."""
+    found = (_OUR_FILE.fullmatch(path.name) for path in directory().glob("*"))
+    summaries = filter(None, map(_summary, {match[1] for match in found if match}))
+    return sorted(summaries, key=lambda summary: summary.last_used, reverse=True)
+
+
+def clear() -> list[Summary]:
+    """Delete every entry that no process is writing or opening, and return those deleted.
+
+    A process that has an entry open goes on reading it. The empty lock files stay, since deleting
+    one could let two processes hold the same lock.
+    """
+    deleted = []
+    for summary in entries():
+        stem = directory() / summary.name
+        try:
+            with filelock.FileLock(stem.with_suffix(".lock"), timeout=0):
+                # The rows go first, because Windows refuses while they are being read.
+                for suffix in reversed(_SUFFIXES):
+                    stem.with_suffix(suffix).unlink(missing_ok=True)
+        except OSError as error:
+            reason = "it is in use" if isinstance(error, filelock.Timeout) else error.strerror
+            log.warning("Keeping %s in the cache: %s.", summary.source or summary.name, reason)
+        else:
+            deleted.append(summary)
+    return deleted
+
+
+def _summary(name: str) -> Summary | None:
+    """Describe the files of this name, unless they are gone or their index is not ours."""
+    stem, source, shape, statuses = directory() / name, "", None, []
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            stored = _load_index(stem.with_suffix(".index"), ("stamp", "shape", "source"))
+            source, shape = str(stored.get("source", "")), tuple(stored["shape"].tolist())
+            if "stamp" not in stored:
+                return None
+        for suffix in _SUFFIXES:
+            with contextlib.suppress(FileNotFoundError):
+                statuses.append(stem.with_suffix(suffix).stat())
+        last_used = datetime.fromtimestamp(max(status.st_mtime for status in statuses))
+    except _DAMAGE:
+        return None
+    return Summary(name, source, shape, sum(status.st_size for status in statuses), last_used)
 
 
 def directory() -> Path:
@@ -92,61 +172,73 @@ def locked(name: str) -> Iterator[Path]:
         with filelock.FileLock(folder / f"{name}.lock"):
             yield folder / name
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(
+                f"The disk of the image cache in {folder} is full. Make room (deepclo cache "
+                "--clear), choose a smaller --image-size, or set DEEPCLO_CACHE to a larger disk."
+            ) from error
         raise InputError(
             f"Cannot use the image cache in {folder} ({error}). Set DEEPCLO_CACHE to a folder "
             "that you can write to and that has room."
         ) from error
 
 
-def fetch(name: str, stamp: str, decode: Callable[[], Decoding]) -> Entry:
+def fetch(name: str, stamp: str, decode: Callable[[], Decoding], source: str = "") -> Entry:
     """Return the entry `name`, replacing it first unless it was made from `stamp`."""
     stamp = f"{VERSION}:{stamp}"
     with locked(name) as stem:
         rows, index = stem.with_suffix(".rows"), stem.with_suffix(".index")
         if entry := _read(rows, index, stamp):
             return entry
-        _write(rows, index, stamp, decode())
+        _write(rows, index, stamp, decode(), source)
         return _open(rows, _load_index(index))
 
 
 def _read(rows: Path, index: Path, stamp: str) -> Entry | None:
     """Return the entry, unless it is absent, out of date or damaged."""
-    with contextlib.suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    with contextlib.suppress(*_DAMAGE):
         stored = _load_index(index)
         if stored["stamp"] == stamp and stored["shape"].prod() == rows.stat().st_size:
+            with contextlib.suppress(OSError):  # Another user's entry is still good to read.
+                os.utime(index)
             return _open(rows, stored)
     return None
 
 
-def _load_index(index: Path) -> dict[str, np.ndarray]:
-    with index.open("rb") as file:
-        return dict(np.load(file))
+def _load_index(index: Path, keys: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
+    with index.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+        return {key: archive[key] for key in archive if keys is None or key in keys}
 
 
 def _open(rows: Path, stored: dict[str, np.ndarray]) -> Entry:
+    for notice in stored["notices"]:
+        log.warning("%s", notice)
     images = DiskImages(rows, tuple(stored["shape"].tolist()))
     return Entry(images, stored["tags"], stored["digests"])
 
 
-def _write(rows: Path, index: Path, stamp: str, decoding: Decoding) -> None:
-    index.unlink(missing_ok=True)
-    rows.unlink(missing_ok=True)
+def _write(rows: Path, index: Path, stamp: str, decoding: Decoding, source: str) -> None:
+    for suffix in _SUFFIXES:
+        rows.with_suffix(suffix).unlink(missing_ok=True)
     _check_room(rows.parent, decoding)
     tags, digests = [], bytearray()
-    with _replacing(rows) as file:
+    # Nested, so that neither file is put in place until the last byte of both has found room.
+    with _replacing(index) as index_file, _replacing(rows) as rows_file:
         for tag, image in progress(decoding.tagged_images, "Decoding", decoding.count):
-            raw = image.tobytes()
-            file.write(raw)
+            rows_file.write(image.tobytes())
             tags.append(tag)
-            digests += hashlib.blake2b(raw, digest_size=8).digest()
-    with _replacing(index) as file:
+            digests += pixels.digest(image)
         np.savez(
-            file,
+            index_file,
             stamp=stamp,
+            source=source,
             shape=np.array([len(tags), *decoding.shape], np.int64),
             tags=np.array(tags, np.int64),
             digests=np.frombuffer(digests, "<u8"),
+            notices=np.array(decoding.notices, str),
         )
+        index_file.flush()
+        os.fsync(index_file.fileno())
 
 
 def progress(images: Iterable, doing: str, count: int) -> tqdm:

@@ -1,7 +1,10 @@
 """Read an image classification set of TensorFlow Datasets (TFDS) through the disk cache."""
 
 import contextlib
+import dataclasses
 import difflib
+import importlib
+import logging
 import os
 import re
 import sys
@@ -12,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from deepclo_tf.datasets import cache, pixels
-from deepclo_tf.datasets.data import Split
-from deepclo_tf.datasets.reading import Contents, Request, choose_splits, listed
+from deepclo_tf.datasets.data import Contents, Request, Split, choose_splits
 from deepclo_tf.errors import InputError
+from deepclo_tf.tables import listed
+
+log = logging.getLogger(__name__)
 
 # name[/config][:version]. TFDS would look `namespace:name` up in a remote index.
 _NAME = re.compile(r"(?P<builder>[a-z]\w*)(/[\w.-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?", re.I)
@@ -47,27 +52,51 @@ def read_catalog(name: str, request: Request) -> Contents:
     native = {(height, width)} if height and width else set()
     shape = (*(request.size or pixels.default_size(native)), channels or 3)
     entries = {
-        role: _cached(builder, split, keys, shape, request.value_range)
+        role: _cached(builder, split, keys, shape, request)
         for role, split in choose_splits(available, request).items()
     }
     splits = {
-        role: Split(entry.images, entry.tags, np.arange(len(entry.tags))).take(
-            np.flatnonzero(entry.tags >= 0)
-        )
+        role: Split(
+            entry.images, entry.tags, np.arange(len(entry.tags)), digests=entry.digests
+        ).take(np.flatnonzero(entry.tags >= 0))
         for role, entry in entries.items()
     }
-    digests = entries["train"].digests if "train" in entries else None
-    return Contents(splits, tuple(builder.info.features[keys[1]].names), digests)
+    return _without_unused(splits, builder.info.features[keys[1]].names)
+
+
+def _without_unused(splits: dict[str, Split], declared: list[str]) -> Contents:
+    """Some sets, such as emnist/letters, declare classes that no image has."""
+    used = np.unique(np.concatenate([split.labels for split in splits.values()]))
+    if len(used) < len(declared) and "train" in splits:
+        log.info("Only %d of the %d declared classes have images.", len(used), len(declared))
+    renumbered = {
+        role: dataclasses.replace(split, labels=np.searchsorted(used, split.labels))
+        for role, split in splits.items()
+    }
+    return Contents(renumbered, tuple(declared[label] for label in used))
 
 
 def _tfds() -> Any:
     # Keep TensorFlow from asking a cloud metadata server, and TFDS from asking its own bucket.
     os.environ.setdefault("NO_GCE_CHECK", "true")
+    _check_protobuf()
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.utils import gcs_utils
 
     gcs_utils._is_gcs_disabled = True
     return tfds
+
+
+def _check_protobuf() -> None:
+    """TFDS swallows this failure, and then imports without any of its functions."""
+    try:
+        importlib.import_module("tensorflow_metadata.proto.v0.schema_pb2")
+    except Exception as error:  # Each release of protobuf objects in its own way.
+        raise InputError(
+            "TensorFlow Datasets cannot start, because tensorflow-metadata does not load with the "
+            f"protobuf that this TensorFlow allows ({type(error).__name__}: {error!s:.200}). With "
+            "TensorFlow 2.16 to 2.19, run: pip install tensorflow-metadata==1.17.2"
+        ) from error
 
 
 def _builder(name: str) -> Any:
@@ -138,18 +167,25 @@ def _cached(
     split: str,
     keys: tuple[str, str],
     shape: tuple[int, ...],
-    value_range: tuple[float, float] | None,
+    request: Request,
 ) -> cache.Entry:
+    source, notices = f"{builder.info.full_name} {split}", []
+
     def fitted() -> Iterator[tuple[int, np.ndarray]]:
+        exposure = pixels.Exposure()
         for label, image in _examples(builder, split, keys):
             if image.dtype != np.uint8:
-                image = pixels.deep_to_uint8(image, value_range)
+                (image,) = exposure.convert(image[np.newaxis], request.value_range)
             yield int(label), pixels.fit_image(image, shape)
+        notices.extend(exposure.judge(source, request))
 
     info = builder.info.splits[split]
     shards = [(shard.name, shard.stat()) for shard in info.filepaths]
     return cache.fetch(
-        name=cache.key([str(builder.data_dir), split, shape, value_range]),
+        name=cache.key(
+            [str(builder.data_dir), split, shape, request.value_range, request.as_released]
+        ),
         stamp=cache.key((name, status.length, status.mtime) for name, status in shards),
-        decode=lambda: cache.Decoding(info.num_examples, shape, fitted()),
+        decode=lambda: cache.Decoding(info.num_examples, shape, fitted(), notices),
+        source=source,
     )

@@ -1,40 +1,58 @@
 """Number the classes, however the labels were written, and match classes by name."""
 
 import dataclasses
-import unicodedata
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from deepclo_tf.datasets.data import Split
-from deepclo_tf.datasets.reading import listed
+from deepclo_tf.datasets.data import Request, Split
 from deepclo_tf.errors import InputError
-
-
-def composed(name: str) -> str:
-    """Spell accents one way: macOS stores "é" as two characters, other systems as one."""
-    return unicodedata.normalize("NFC", name)
+from deepclo_tf.tables import composed, listed
 
 
 def number_classes(
-    labels: Mapping[str, np.ndarray], class_names: np.ndarray | None = None
-) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
-    """Return each array of labels as class numbers from 0, and the name of each number.
+    labels: Mapping[str, np.ndarray], class_names: np.ndarray | None, request: Request
+) -> tuple[dict[str, np.ndarray], tuple[str, ...], tuple[int, ...]]:
+    """Return each array of labels as class numbers from 0, and each class's name and code.
 
-    >>> number_classes({"y_train": np.array([7, 3, 7])})
-    ({'y_train': array([1, 0, 1])}, ('3', '7'))
+    >>> number_classes({"y_train": np.array([7, 3, 7])}, np.array(["cat", "dog"]), Request())
+    ({'y_train': array([1, 0, 1])}, ('cat', 'dog'), (3, 7))
     """
     columns = {key: _one_label_each(key, array) for key, array in labels.items()}
     if len({column.dtype.kind for column in columns.values()}) > 1:
         raise InputError(f"{listed(columns)} mix names and numbers. Label every split one way.")
+    widths = {key: a.shape[1] for key, a in labels.items() if a.ndim == 2 and a.shape[1] > 1}
     values = np.unique(np.concatenate(list(columns.values())))
-    names = tuple(map(str, values)) if class_names is None else _checked_names(class_names)
-    numbers = np.arange(len(values)) if class_names is None else _places(values, names)
-    return {
+    names = tuple(map(str, values)) if class_names is None else checked_names(class_names)
+    if not request.as_released:
+        _check_widths(widths, len(request.classes) if class_names is None else len(names))
+    if class_names is None:
+        numbers = np.arange(len(values))
+    elif len(widths) == len(labels) and set(widths.values()) == {len(names)}:
+        numbers = values
+    else:
+        numbers = _places(values, names, request)
+    numbered = {
         key: numbers[np.searchsorted(values, column)].astype(np.int64)
         for key, column in columns.items()
-    }, names
+    }
+    return numbered, names, () if values.dtype.kind == "U" else tuple(values.tolist())
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sort the distinct names, by value if all are whole numbers.
+
+    >>> in_order(["10", "9", "007"]), in_order(["10", "9", "NA"])
+    (['007', '9', '10'], ['10', '9', 'NA'])
+    """
+    distinct = sorted(set(names))
+    return sorted(distinct, key=int) if all(map(is_number, distinct)) else distinct
+
+
+def is_number(name: str) -> bool:
+    return re.fullmatch(r"-?[0-9]{1,18}", name) is not None
 
 
 def match_classes(split: Split, names: Sequence[str], trained: Sequence[str]) -> Split:
@@ -85,6 +103,17 @@ def _one_label_each(key: str, labels: np.ndarray) -> np.ndarray:
     return whole
 
 
+def _check_widths(widths: dict[str, int], classes: int) -> None:
+    """Encoding each split by itself drops the columns of absent classes, and shifts the rest."""
+    needed = max([classes, *widths.values()])
+    for key, width in widths.items():
+        if width < needed:
+            raise InputError(
+                f"{key} is one-hot with {width} columns where there are {needed} classes, so it "
+                "is not clear which are left out. Give every class a column, or label by name."
+            )
+
+
 def _text(key: str, names: np.ndarray) -> np.ndarray:
     try:
         text = np.char.decode(names, "utf-8") if names.dtype.kind == "S" else names.astype(str)
@@ -93,14 +122,14 @@ def _text(key: str, names: np.ndarray) -> np.ndarray:
     return np.array([composed(name) for name in text.tolist()], str)
 
 
-def _checked_names(class_names: np.ndarray) -> tuple[str, ...]:
+def checked_names(class_names: np.ndarray) -> tuple[str, ...]:
     names = tuple(_text("class_names", class_names.ravel()).tolist())
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"class_names repeats {listed(repeated)}. Give each class its own name.")
     return names
 
 
-def _places(values: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+def _places(values: np.ndarray, names: tuple[str, ...], request: Request) -> np.ndarray:
     """Return the place in `names` of each distinct label, the labels being sorted."""
     if values.dtype.kind == "U":
         if unnamed := sorted(set(values.tolist()) - set(names)):
@@ -108,7 +137,17 @@ def _places(values: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
         return np.array([names.index(value) for value in values])
     if len(values) == len(names):
         return np.arange(len(names))
-    if values[0] >= 0 and values[-1] < len(names):
+    if names == request.classes and np.isin(values, request.codes).all():
+        return np.searchsorted(request.codes, values)
+    if values[0] >= 1 and values[-1] == len(names):
+        return values - 1
+    if values[0] >= 1 and values[-1] < len(names):
+        raise InputError(
+            f"class_names has {len(names)} names, but the labels only run from {values[0]} to "
+            f"{values[-1]}, so it is not clear whether they count from 0 or from 1. Label the "
+            "images by name, or keep only the names that are used in class_names."
+        )
+    if values[0] == 0 and values[-1] < len(names):
         return values
     raise InputError(
         f"class_names has {len(names)} names, but the labels take {len(values)} values from "

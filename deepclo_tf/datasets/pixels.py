@@ -1,5 +1,6 @@
 """Bring pixels to uint8, and images to one size and number of channels."""
 
+import hashlib
 import logging
 import math
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from deepclo_tf.datasets.data import Images
+from deepclo_tf.datasets.data import Images, Request
 from deepclo_tf.errors import InputError, number_in, whole_number
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,16 @@ def chunks(images: Images) -> list[np.ndarray]:
     return [np.arange(at, min(at + step, len(images))) for at in range(0, len(images), step)]
 
 
+def digest(image: np.ndarray) -> bytes:
+    return hashlib.blake2b(image.tobytes(), digest_size=8).digest()
+
+
+def digests(images: Images) -> np.ndarray:
+    """Return a 64-bit hash of each image."""
+    hashes = (digest(image) for rows in chunks(images) for image in images[rows])
+    return np.frombuffer(b"".join(hashes), "<u8")
+
+
 def to_uint8(values: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
     """Map `value_range` linearly to 0–255, clip, and round to the nearest level.
 
@@ -71,13 +82,68 @@ def to_uint8(values: np.ndarray, value_range: tuple[float, float]) -> np.ndarray
     return np.rint(levels.clip(0, 255)).astype(np.uint8)
 
 
-def deep_to_uint8(image: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
-    """Convert one decoded image of more than 8 bits. Only uint16 has a range of its own."""
-    if value_range is None and image.dtype != np.uint16:
-        raise InputError(f"Pixels of type {image.dtype} need {NAME_THE_RANGE}.")
-    if not np.isfinite(image).all():
-        raise InputError("The image holds NaN or infinity.")
-    return to_uint8(image, value_range or (0, 65535))
+@dataclass
+class Exposure:
+    """Converts images of more than 8 bits, and counts what the range of values does to them."""
+
+    images: int = 0
+    blank: int = 0
+    dim: int = 0
+    pixels: int = 0
+    inside: int = 0
+    clipped: int = 0
+    least: float = math.inf
+    most: float = -math.inf
+
+    def convert(self, images: np.ndarray, value_range: tuple[float, float] | None) -> np.ndarray:
+        """Return a batch as uint8. Only uint16 has a range of its own."""
+        if value_range is None and images.dtype != np.uint16:
+            raise InputError(f"Pixels of type {images.dtype} need {NAME_THE_RANGE}.")
+        values = images.reshape(len(images), -1)
+        least, most = values.min(axis=1).astype(float), values.max(axis=1).astype(float)
+        if not np.isfinite([least, most]).all():
+            raise InputError("The image holds NaN or infinity.")
+        low, high = value_range or (0, 65535)
+        slack = (high - low) / 100
+        seen = Exposure(
+            images=len(images),
+            blank=int(np.sum((most > least) & (most - least < slack))),
+            dim=int(np.sum(most - least <= (high - low) / 16)),
+            pixels=values.size,
+            inside=int(np.sum((values > low) & (values < high))),
+            clipped=int(np.sum((values < low - slack) | (values > high + slack))),
+            least=least.min(),
+            most=most.max(),
+        )
+        self.add(seen)
+        return to_uint8(images, (low, high))
+
+    def add(self, other: "Exposure") -> None:
+        for count in ("images", "blank", "dim", "pixels", "inside", "clipped"):
+            setattr(self, count, getattr(self, count) + getattr(other, count))
+        self.least, self.most = min(self.least, other.least), max(self.most, other.most)
+
+    def judge(self, what: str, request: Request) -> list[str]:
+        """Refuse a range that ruins most of the images, and return notices of lesser harm."""
+        low, high = request.value_range or (0, 65535)
+        found = (
+            f"The values in {what} run from {self.least:g} to {self.most:g}, and in a range of "
+            f"{low:g} to {high:g}"
+        )
+        remedy = f"Say which are black and white: {NAME_THE_RANGE}."
+        clipped = f"{found}, {100 * self.clipped / max(1, self.pixels):.3g}% of them are clipped."
+        # Pixels that are exactly black or white, as a background is, speak for neither side.
+        if self.clipped > max(self.inside, self.pixels / 100):
+            ruin = f"{clipped} {remedy} To keep so narrow a window, clip the images beforehand."
+        elif 2 * self.blank > self.images:
+            ruin = f"{found}, {self.blank:,} of {self.images:,} images look blank. {remedy}"
+        elif 2 * self.dim > self.images:
+            return [f"{found}, most images use 16 levels or fewer. {remedy}"]
+        else:
+            return [clipped] if self.clipped else []
+        if request.as_released:
+            return [ruin]
+        raise InputError(ruin)
 
 
 def fit_image(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from deepclo_tf.datasets.data import Data, Split
 from deepclo_tf.datasets.pixels import chunks
-from deepclo_tf.datasets.splitting import VALIDATION_FRACTION, hold_out, rows_by_class
+from deepclo_tf.datasets.splitting import VALIDATION_FRACTION, hold_out, inseparable, rows_by_class
 from deepclo_tf.errors import InputError, number_in, one_of, whole_number
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def prepare(
 
     Args:
         validation_fraction: the share of each class to hold out, unless the source has such a
-            split. Every class keeps a training example.
+            split. Every class keeps a training example, and duplicates and groups stay together.
         label_noise: the fraction of non-test examples that get another class's label.
         noise_kind: that class is any other ("uniform"), or the one with the "next" number.
         imbalance: above 1, non-test examples are dropped until class sizes fall exponentially,
@@ -72,6 +72,11 @@ def fingerprint(data: Data) -> str:
         digest.update(split.labels.astype("<i8").tobytes())
         for rows in chunks(split.images):
             digest.update(split.images[rows].tobytes())
+    # What stays together decides each seed's validation split.
+    if data.validation is None:
+        units = inseparable(data.train)
+        if data.train.groups is not None or units.max() + 1 < len(units):
+            digest.update(units.astype("<i8").tobytes())
     return digest.hexdigest()
 
 

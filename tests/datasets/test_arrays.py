@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
-from deepclo_tf import datasets
 from deepclo_tf.datasets import load, pixels
 from deepclo_tf.datasets.prepare import fingerprint
 from deepclo_tf.datasets.source import load_test
@@ -34,13 +33,12 @@ def npz(tmp_path):
     return save
 
 
-def test_import_is_light_and_exports_three_names():
+def test_import_loads_no_framework():
     code = (
         "import sys, deepclo_tf.datasets.augment, deepclo_tf.datasets.prepare;"
         "print(*[m for m in sys.modules if m.startswith(('tensorflow', 'keras', 'sklearn'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
-    assert sorted(datasets.__all__) == ["Data", "Split", "load"]
 
 
 def test_digits_are_rescaled_and_split_the_same_everywhere():
@@ -107,12 +105,72 @@ def test_any_value_range_gives_back_the_same_pixels(low, span):
 
 
 @pytest.mark.parametrize(
+    ("images", "value_range", "cause"),
+    [
+        (X / 1, (0, 1), "clipped"),
+        (np.where(X > 200, X, 0.0), (0, 1), "clipped"),
+        ((X - 128.0) / 74, (0, 1), "clipped"),
+        (X / 255, (0, 255), "blank"),
+        (np.concatenate([X[:1] / 1, X[1:] / 255]), (0, 255), "blank"),
+    ],
+)
+def test_a_range_that_ruins_most_pixels_is_refused(images, value_range, cause):
+    with pytest.raises(InputError, match=f"x_train.*{cause}.*--value-range"):
+        load(CLEAN | {"x_train": images}, value_range=value_range)
+
+
+@pytest.mark.parametrize(
     ("images", "value_range", "notice"),
-    [(X / 1, (0, 1), "are clipped"), (X / 255, (0, 255), "look blank"), (X, (0, 1), "not apply")],
+    [(X / 1, (0, 200), "are clipped"), (X / 1, (0, 8191), "levels"), (X, (0, 1), "not apply")],
 )
 def test_an_unlikely_value_range_is_pointed_out(caplog, images, value_range, notice):
     load(CLEAN | {"x_train": images}, value_range=value_range)
     assert notice in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 4), (1, 4, 4), (13, 16, 16), (6, 16, 12), (40, 9, 9)])
+def test_channels_first_is_refused_and_the_same_images_load_channels_last(shape):
+    images = np.random.default_rng(0).integers(0, 256, (30, *shape), np.uint8)
+    with pytest.raises(InputError, match="channels-first"):
+        load({"x_train": images, "y_train": Y})
+    data = load({"x_train": images.transpose(0, 2, 3, 1), "y_train": Y})
+    assert data.image_shape == (*shape[1:], shape[0])
+
+
+@pytest.mark.parametrize("codes", [(0, 1, 2), (1, 2, 3), (10, 20, 30), (-1, 0, 1)])
+@pytest.mark.parametrize("absent", range(3))
+def test_test_data_that_lacks_a_class_is_numbered_like_the_training_data(codes, absent):
+    labels, kept = np.array(codes)[Y], absent != Y
+    train = {"x_train": X, "y_train": labels, "class_names": NAMES}
+    test = {"x_test": X[kept], "y_test": labels[kept], "class_names": NAMES}
+    assert np.array_equal(load(train, test_data=test).test.labels, Y[kept])
+
+
+def test_numbers_that_may_count_from_0_or_1_are_refused():
+    model = {"class_names": NAMES, "image_shape": X.shape[1:]}
+    test = {"x_test": X[:2], "class_names": NAMES}
+    assert load_test(test | {"y_test": [1, 3]}, **model).labels.tolist() == [0, 2]
+    assert load_test(test | {"y_test": np.eye(3)[1:]}, **model).labels.tolist() == [1, 2]
+    with pytest.raises(InputError, match="from 0 or from 1"):
+        load_test(test | {"y_test": [1, 2]}, **model)
+
+
+def test_one_hot_labels_that_lost_a_column_are_refused():
+    train, test = {"x_train": X, "y_train": np.eye(3)[Y]}, {"x_test": X[:2], "y_test": np.eye(2)}
+    for source, test_data in ((train | test, None), (train, test)):
+        with pytest.raises(InputError, match=r"y_test.*2 columns.*3 classes"):
+            load(source, test_data=test_data)
+
+
+def test_duplicates_across_the_users_own_splits_are_pointed_out(caplog):
+    train = {"x_train": X[:20], "y_train": Y[:20]}
+    load(train | {"x_test": X[20:], "y_test": Y[20:]})
+    assert "duplicates" not in caplog.text
+    test = {"x_test": X[17:], "y_test": Y[17:]}
+    for source, test_data in ((train | test, None), (train, test)):
+        caplog.clear()
+        load(source, test_data=test_data)
+        assert "3 of the 13 test images" in caplog.text
 
 
 def test_a_missing_test_split_is_held_out_with_a_notice(npz, caplog):

@@ -1,3 +1,5 @@
+import errno
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +77,55 @@ def test_two_processes_decode_once():
 def test_too_little_room_is_refused_before_decoding():
     with pytest.raises(InputError, match=r"need .* GB.*--image-size"):
         cache.fetch("name", "stamp", lambda: cache.Decoding(10**9, (2048, 2048, 3), []))
+
+
+def store(source, images=IMAGES):
+    decoding = cache.Decoding(len(images), IMAGES.shape[1:], enumerate(images))
+    return cache.fetch(cache.key([source]), "stamp", lambda: decoding, source).images
+
+
+def test_entries_tell_what_they_hold_and_which_was_used_last(folder):
+    assert cache.entries() == cache.clear() == []
+    store("first"), store("second", IMAGES[:5])
+    for path in folder.iterdir():
+        os.utime(path, (1e9, 1e9))
+    store("first")
+    first, second = cache.entries()
+    assert (first.source, first.shape, second.shape) == ("first", IMAGES.shape, (5, 4, 6, 3))
+    assert second.last_used.year == 2001 < first.last_used.year
+    assert first.bytes + second.bytes == sum(path.stat().st_size for path in folder.iterdir())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows keeps a file that is open")
+def test_clear_spares_other_files_and_other_processes(folder):
+    being_read = store("read")
+    store("busy")
+    (folder / f"{cache.key(['killed'])}.rows.partial").write_bytes(b"12")
+    theirs = ["notes.txt", "my.rows", "my.index", f"{'0' * 32}.index", f"{'0' * 32}.rows"]
+    for name in theirs:
+        (folder / name).write_text("mine")
+    with cache.locked(cache.key(["busy"])), ThreadPoolExecutor(1) as other:
+        assert {entry.source for entry in other.submit(cache.clear).result()} == {"read", ""}
+    assert [entry.source for entry in cache.entries()] == ["busy"]
+    assert np.array_equal(being_read[np.arange(50)], IMAGES)
+    cache.clear()
+    assert {path.name for path in folder.iterdir() if path.suffix != ".lock"} == set(theirs)
+
+
+@pytest.mark.parametrize("syncs", range(2))
+def test_a_full_disk_gives_one_message_and_leaves_nothing(folder, monkeypatch, syncs):
+    room = iter(range(syncs))
+
+    def sync(_):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync)
+        with pytest.raises(InputError, match=r"full.*DEEPCLO_CACHE"):
+            fetch(IMAGES)
+    assert {path.suffix for path in folder.iterdir()} <= {".lock"}
+    assert len(fetch(IMAGES)) == 50
 
 
 def test_an_unusable_cache_folder_is_named(folder):

@@ -3,6 +3,7 @@
 import gzip
 import os
 import socket
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,27 @@ def test_photos_of_many_sizes_with_secret_test_labels_are_split_80_20(tfds, monk
     assert (data.class_names, data.image_shape) == (("cat", "dog"), (128, 128, 3))
     assert (len(data.train), np.bincount(data.test.labels).tolist()) == (16, [2, 2])
     assert np.array_equal(data.test.images[np.arange(4)][:, 0, 0, 0] % 2, data.test.labels)
+
+
+def test_classes_that_are_declared_but_unused_are_dropped(tfds, monkeypatch):
+    def letters(labels):
+        for n, label in enumerate(labels):
+            yield n, {"image": np.full((28, 28, 1), label, np.uint8), "label": label}
+
+    def generators(*_):
+        return {"train": letters(range(1, 27)), "test": letters(range(1, 20))}
+
+    monkeypatch.setattr(tfds.builder_cls("emnist"), "_split_generators", generators)
+    data = load("emnist/letters")
+    assert data.class_names == tuple(map(str, range(1, 27)))
+    for split in (data.train, data.test):
+        assert np.array_equal(split.images[np.arange(len(split))][:, 0, 0, 0], split.labels + 1)
+
+
+def test_a_protobuf_mismatch_names_its_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_metadata.proto.v0.schema_pb2", None)
+    with pytest.raises(InputError, match=r"protobuf.*pip install tensorflow-metadata=="):
+        load("mnist")
 
 
 def test_a_failed_download_is_explained(tfds, monkeypatch):

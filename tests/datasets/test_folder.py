@@ -1,12 +1,16 @@
 import itertools
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from deepclo_tf.datasets import load, photos
-from deepclo_tf.datasets.prepare import fingerprint
+from deepclo_tf.datasets import load
+from deepclo_tf.datasets.folders import photos
+from deepclo_tf.datasets.prepare import fingerprint, prepare
 from deepclo_tf.datasets.source import load_test
 from deepclo_tf.errors import InputError
 
@@ -80,6 +84,7 @@ def test_duplicates_stay_in_one_split(fill, root):
         (["Training", "VALID", "Test", "extra"], ["VALID"], ["Test"]),
         (["training_set", "test_set"], None, ["test_set"]),
         (["seg_train/seg_train", "seg_test/seg_test"], None, ["seg_test"]),
+        (["trainset", "TestSet"], None, ["TestSet"]),
         (["train", "Validation"], None, ["Validation"]),
         (["train"], ["train"], ["train"]),
         (["unzipped/train", "unzipped/test"], None, ["unzipped"]),
@@ -96,6 +101,34 @@ def test_split_folders(fill, root, present, validation, test):
 def test_an_unlabelled_test_folder_is_passed_over(fill, caplog):
     assert folders(load(fill("train/a", "train/b", "val/a", "test")).test) == ["val"]
     assert "'test' that are in no class folder" in caplog.text
+
+
+def test_classes_may_have_folders_of_their_own(fill, caplog):
+    assert load(fill("cat/tom", "cat/kit", "dog/rex", "dog/fido")).class_names == ("cat", "dog")
+    assert "not the folders inside" in caplog.text
+
+
+def test_tiny_imagenet(fill, root, caplog):
+    fill("val/images", "test/images", "train/n01/images", "train/n02/images", count=4)
+    assert folders(load(root).test) == ["train"]
+    assert "no classes" in caplog.text
+    lines = [f"{n}.png\t{name}\t0\t1\t2\t3\n" for n, name in ((3, "n01"), (0, "n02"), (1, "n01"))]
+    (root / "val/val_annotations.txt").write_text("".join(lines))
+    with pytest.raises(InputError, match=r"no class for '2\.png'"):
+        load(root)
+    (root / "val/images/2.png").unlink()
+    data = load(root)
+    assert (data.class_names, len(data.train)) == (("n01", "n02"), 8)
+    assert (folders(data.test), data.test.labels.tolist()) == (["val"], [1, 0, 0])
+
+
+def test_duplicates_stay_out_of_each_seeds_validation_split(fill, root, caplog):
+    for path in list(fill("train/a", "train/b", "test/a", count=10).glob("train/*/*.png")):
+        shutil.copy(path, path.with_suffix(".jpg"))
+    shutil.copy(root / "train/a/0.png", root / "test/a/leak.png")
+    stems = [file[:-4] for file in files(prepare(load(root), seed=0).validation)]
+    assert len(stems) == 2 * len(set(stems)) == 4
+    assert "test/a/leak.png" in caplog.text
 
 
 def test_train_can_be_a_class(fill):
@@ -129,6 +162,9 @@ def test_litter_changes_nothing(fill, root):
         (["train/a", "train/b", "test/c"], "no training example: 'c'"),
         (["train/a", "train/b", "val/a", "valid/b"], "two validation folders"),
         (["train/a", "train/b", "other/a"], "Cannot tell whether 'train' is a split or a class"),
+        (["fold1/a", "fold1/b", "fold2/a", "fold2/b"], "whether the classes are 'fold1'"),
+        (["f0/train/a", "f0/test/b", "f1/train/b", "f1/test/a"], "whether the classes are 'f0'"),
+        (["train/x/a", "train/x/b", "train/y/A", "train/y/B", "test/a"], "classes are 'x'"),
         ([], "holds no images"),
     ],
 )
@@ -228,6 +264,42 @@ def test_images_are_decoded_once_until_a_file_changes(fill, root, monkeypatch):
     Image.fromarray(COLOUR).save(root / "a/0.png")
     assert_rows_match_their_files(load(root), root)
     assert fingerprint(first) == before
+
+
+@pytest.mark.parametrize("pair", [("a", "b"), ("a/0.bmp", "b/0.bmp")])
+def test_swapped_names_are_seen_though_sizes_and_times_agree(root, pair):
+    for number, (name, row) in enumerate(itertools.product("ab", range(4))):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(COLOUR + number).save(root / name / f"{row}.bmp")
+        os.utime(root / name / f"{row}.bmp", (1e9, 1e9))
+    load(root)
+    for old, new in ((pair[0], "spare"), pair[::-1], ("spare", pair[1])):
+        (root / old).rename(root / new)
+    assert_rows_match_their_files(load(root), root)
+
+
+def test_processes_decode_like_threads_in_a_script_without_a_main_guard(fill, root, tmp_path):
+    fill("a", "b", count=20)
+    (root / "a/bad.png").touch()
+    (tmp_path / "script.py").write_text(f"""if True:
+        from joblib.externals import loky
+        from deepclo_tf.datasets import load, prepare
+        from deepclo_tf.datasets.folders import decoding
+        print("began")
+        loky.cpu_count, decoding._FILES_A_PROCESS, decoding.ThreadPoolExecutor = lambda: 2, 1, None
+        print(prepare.fingerprint(load({str(root)!a}, skip_bad_images=True)))""")
+    environment = os.environ | {"DEEPCLO_CACHE": str(tmp_path / "other cache")}
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment)
+    assert printed.decode().split() == ["began", fingerprint(load(root, skip_bad_images=True))]
+
+
+def test_test_data_without_a_test_folder_is_used_whole(fill, root, caplog):
+    fill("one/a", "one/b", "two/train/a", "two/train/b", "two/val/b")
+    assert load(root / "one", test_data=root / "two").test.labels.tolist() == [0, 0, 1, 1, 1, 1]
+    # The same folder may be the one that a model was trained on.
+    test = load_test(root / "two", class_names=["a", "b"], image_shape=(4, 4, 1))
+    assert folders(test) == ["val"]
+    assert "validation split only" in caplog.text
 
 
 def test_a_folder_as_test_data(fill, root):

@@ -2,15 +2,14 @@
 
 import logging
 import os
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from deepclo_tf.datasets.labels import composed
-from deepclo_tf.datasets.reading import listed
+from deepclo_tf.datasets.label_table import split_named
 from deepclo_tf.errors import InputError
+from deepclo_tf.tables import Table, composed, listed
 
 log = logging.getLogger(__name__)
 
@@ -20,27 +19,22 @@ _SUFFIXES = (
     *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),
 )
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-_SPLIT_SPELLINGS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+_NO_CLASS = {"images", "image", "imgs", "img", "data", "unknown", "unlabeled", "unlabelled"}
+_OR_A_TABLE = "or give a table of files and labels with --labels (labels=)"
 
 
 @dataclass(frozen=True)
 class Part:
-    """One split's images: sorted paths from the top folder, the class folder being at `depth`."""
+    """One split's images: sorted paths from the top folder, and the class and group of each."""
 
     files: list[str]
-    depth: int
-
-    def classes(self) -> Iterator[str]:
-        return (composed(file.split("/")[self.depth]) for file in self.files)
+    classes: list[str]
+    groups: list[int] | None = None
 
 
-def find_splits(root: Path) -> dict[str, Part]:
+def find_splits(root: Path, as_released: bool = False) -> dict[str, Part]:
     """Return the labelled images of each split. A folder without splits is all "train"."""
-    depth, folders = 0, _by_folder(_image_files(root), 0)
+    depth, folders = 0, _by_folder(image_files(root), 0)
     # Unpacking an archive often leaves the data inside one more folder.
     while len(folders) == 1 and _is_nested(files := next(iter(folders.values())), depth):
         depth += 1
@@ -49,43 +43,79 @@ def find_splits(root: Path) -> dict[str, Part]:
         if not folders:
             raise InputError(
                 f"The images in {root} have no classes. Put each class in its own subfolder, "
-                "such as cat/ and dog/."
+                f"such as cat/ and dog/, {_OR_A_TABLE}."
             )
         log.warning("Ignoring images that are in no class folder: %s.", listed(loose, 3))
     if not _has_splits(folders, depth):
-        return {"train": Part([file for files in folders.values() for file in files], depth)}
+        files = [file for files in folders.values() for file in files]
+        return {"train": _by_class(files, depth, as_released)}
 
     splits: dict[str, Part] = {}
     for folder, files in folders.items():
-        split = _split_named(folder)
+        split = split_named(folder)
         if split is None:
             log.warning("Ignoring the folder %r, which is not train, val or test.", folder)
         elif split in splits:
             raise InputError(f"{root} has two {split} folders: {listed(folders)}. Merge them.")
-        elif part := _split_folder(folder, files, depth):
+        elif part := _split_folder(folder, files, depth, as_released):
             splits[split] = part
+    trained = set(splits["train"].classes) if "train" in splits else set()
+    for split, part in list(splits.items()):
+        name, *others = set(part.classes)
+        if split != "train" and not others and name.lower() in _NO_CLASS and name not in trained:
+            del splits[split]
+            if annotated := _annotated(root, part):
+                splits[split] = annotated
+            else:
+                log.warning("Ignoring the %s images in %r, which have no classes.", split, name)
     return splits
 
 
-def _split_named(folder: str) -> str | None:
-    """Return the split that a folder's name mentions.
+def _by_class(files: list[str], depth: int, as_released: bool) -> Part:
+    """Take the folders at `depth` for classes, unless they look like folders of class folders."""
+    folders = _by_folder(files, depth)
+    inside = {
+        folder: {name.casefold() for name in _by_folder(own, depth + 1) if name}
+        for folder, own in folders.items()
+        if _is_nested(own, depth)
+    }
+    times = Counter(name for names in inside.values() for name in names)
+    shared = {name for name, count in times.items() if count > 1}
+    alike = [name for name, own in inside.items() if len(own & shared) >= max(2, len(own) / 2)]
+    if alike and 2 * len(alike) >= len(folders) and not as_released:
+        raise InputError(
+            f"Cannot tell whether the classes are {listed(folders, 4)}, or the folders that they "
+            f"have in common, {listed(sorted(shared), 4)}. Give one of the outer folders as the "
+            f"data, name them train, val and test if they are splits, {_OR_A_TABLE}."
+        )
+    if len(folders) > 1 and 2 * sum(len(own) > 1 for own in inside.values()) >= len(folders):
+        log.warning("Taking %s for the classes, not the folders inside them.", listed(folders, 4))
+    names = {folder: composed(folder) for folder in folders}
+    return Part(files, [names[file.split("/")[depth]] for file in files])
 
-    >>> [_split_named(name) for name in ("Valid", "training_set", "test1", "trains")]
-    ['validation', 'train', 'test', None]
-    """
-    words = re.findall(r"[^\W\d_]+", folder.lower())
-    splits = {_SPLIT_SPELLINGS[word] for word in words if word in _SPLIT_SPELLINGS}
-    return splits.pop() if len(splits) == 1 else None
+
+def _annotated(root: Path, part: Part) -> Part | None:
+    """Label val/images/ as Tiny ImageNet does, by the val_annotations.txt beside it."""
+    path = (root / part.files[0]).parent.with_name("val_annotations.txt")
+    if not path.is_file():
+        return None
+    table = Table(path)
+    table.set_header(["file", "label", "left", "top", "right", "bottom"], "\t")
+    labels = dict(zip(*table.read([0, 1])[1].values(), strict=True))
+    names = [file.rpartition("/")[2] for file in part.files]
+    if unlisted := [name for name in names if not labels.get(name)]:
+        raise InputError(f"{path} gives no class for {listed(unlisted, 3)}. Add or remove them.")
+    return Part(part.files, [labels[name] for name in names])
 
 
 def _has_splits(folders: dict[str, list[str]], depth: int) -> bool:
     """Tell train/cat/1.jpg from train/1.jpg, where "train" is a class beside "bus" and "car"."""
-    named = [folder for folder in folders if _split_named(folder)]
+    named = [folder for folder in folders if split_named(folder)]
     nested = [folder for folder in named if _is_nested(folders[folder], depth)]
-    if not nested and len(named) == len(folders) and len(set(map(_split_named, named))) > 1:
+    if not nested and len(named) == len(folders) and len(set(map(split_named, named))) > 1:
         raise InputError(
             f"The folders {listed(named)} have no classes. Inside each, put each class in its own "
-            f"subfolder, such as {named[0]}/cat/."
+            f"subfolder, such as {named[0]}/cat/, {_OR_A_TABLE}."
         )
     if nested and 2 * len(named) <= len(folders):
         raise InputError(
@@ -95,13 +125,13 @@ def _has_splits(folders: dict[str, list[str]], depth: int) -> bool:
     return bool(nested)
 
 
-def _split_folder(folder: str, files: list[str], depth: int) -> Part | None:
+def _split_folder(folder: str, files: list[str], depth: int, as_released: bool) -> Part | None:
     if set(_by_folder(files, depth + 1)) == {folder}:  # train/train/, from train.zip
         depth += 1
     labelled = _in_subfolders(files, depth)
     if len(labelled) < len(files):
         log.warning("Ignoring the images in %r that are in no class folder.", folder)
-    return Part(labelled, depth + 1) if labelled else None
+    return _by_class(labelled, depth + 1, as_released) if labelled else None
 
 
 def _is_nested(files: list[str], depth: int) -> bool:
@@ -120,7 +150,8 @@ def _by_folder(files: list[str], depth: int) -> dict[str, list[str]]:
     return dict(groups)
 
 
-def _image_files(root: Path) -> list[str]:
+def image_files(root: Path) -> list[str]:
+    """Return the sorted paths, from `root`, of the images at any depth."""
     images: list[str] = []
     others: list[str] = []
     try:
@@ -131,10 +162,9 @@ def _image_files(root: Path) -> list[str]:
     if not images:
         found = f", only {listed(sorted(others), 3)}" if others else ""
         raise InputError(
-            f"{root} holds no images{found}. Give a folder with a subfolder of images (.jpg, .png "
-            "and the like) for each class."
+            f"{root} holds no images{found}. Give a folder of .jpg, .png or other image files."
         )
-    if others:
+    if others := [file for file in others if not file.lower().endswith((".csv", ".tsv"))]:
         log.warning("Ignoring what is not an image: %s.", listed(sorted(others), 3))
     return sorted(images, key=composed)
 

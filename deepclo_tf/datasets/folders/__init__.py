@@ -1,0 +1,1 @@
+"""Image files: finding them, telling their splits and classes, and decoding them."""
