@@ -94,8 +94,8 @@ def _check_protobuf() -> None:
     except Exception as error:  # Each release of protobuf objects in its own way.
         raise InputError(
             "TensorFlow Datasets cannot start, because tensorflow-metadata does not load with the "
-            f"protobuf that this TensorFlow allows ({type(error).__name__}: {error!s:.200}). With "
-            "TensorFlow 2.16 to 2.19, run: pip install tensorflow-metadata==1.17.2"
+            f"protobuf that this TensorFlow allows ({type(error).__name__}). With "
+            "TensorFlow 2.19, run: pip install tensorflow-metadata==1.17.2"
         ) from error
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -230,7 +231,7 @@ def _with_known_splits(rows: Rows, request: Request) -> Rows:
 
 
 def _check_cells(rows: Rows) -> None:
-    for what, column in (("name", rows.keys), ("label", rows.labels), ("group", rows.groups)):
+    for what, column in (("file or id", rows.keys), ("label", rows.labels), ("group", rows.groups)):
         if column is not None and (is_empty := column == "").any():
             raise InputError(
                 f"In {rows.path}, there is no {what} for {rows.named(is_empty)}. Fill it in, or "
@@ -243,6 +244,7 @@ def _check_cells(rows: Rows) -> None:
                 f"In {rows.path}, the label {label!r:.60} of {rows.named(rows.labels == label)} "
                 "holds a line break or another control character. Remove it."
             )
-        alike[re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", label.casefold())].append(label)
+        plain = unicodedata.normalize("NFKC", label).casefold()
+        alike[re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", plain)].append(label)
     if twins := [label for labels in alike.values() if len(labels) > 1 for label in labels]:
         log.warning("In %s, %s look alike but are different classes.", rows.path, listed(twins))

@@ -48,11 +48,8 @@ def in_order(names: Iterable[str]) -> list[str]:
     (['007', '9', '10'], ['10', '9', 'NA'])
     """
     distinct = sorted(set(names))
-    return sorted(distinct, key=int) if all(map(is_number, distinct)) else distinct
-
-
-def is_number(name: str) -> bool:
-    return re.fullmatch(r"-?[0-9]{1,18}", name) is not None
+    are_numbers = all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in distinct)
+    return sorted(distinct, key=int) if are_numbers else distinct
 
 
 def match_classes(split: Split, names: Sequence[str], trained: Sequence[str]) -> Split:

@@ -8,7 +8,7 @@ import numpy as np
 from deepclo_tf import tables
 from deepclo_tf.datasets.data import SPLITS, Contents, Request, Split, joined
 from deepclo_tf.datasets.label_table import ROW_KEYS, LabelTable, Rows
-from deepclo_tf.datasets.labels import in_order, is_number
+from deepclo_tf.datasets.labels import in_order
 from deepclo_tf.errors import InputError
 from deepclo_tf.tables import listed
 
@@ -52,9 +52,12 @@ def _as_names(labels: np.ndarray, contents: Contents) -> np.ndarray:
     """Read numbers as the source's own labels are read, where it has names for them."""
     names, written = contents.class_names, set(labels)
     codes = contents.codes or range(len(names))
-    if written <= set(names) or len(codes) != len(names) or not all(map(is_number, written)):
+    if written <= set(names) or len(codes) != len(names):
         return labels
-    meanings = dict(zip(map(str, codes), names, strict=True))
+    # pandas writes 1 as 1.0 in a column that once had a gap.
+    meanings = {
+        f"{c}{end}": name for c, name in zip(codes, names, strict=True) for end in ("", ".0")
+    }
     if not written <= set(meanings):
         return labels
     return np.array([meanings[label] for label in labels], object)

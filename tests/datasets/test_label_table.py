@@ -113,6 +113,13 @@ def test_a_split_that_the_table_does_not_mention_keeps_its_labels(folder, table)
     assert list(labelled(data).values()) == [("train", c) for c in "baba"] + [("test", "b")]
 
 
+@pytest.mark.parametrize("written", [str, float])
+def test_numbers_in_a_table_mean_what_the_arrays_own_do(table, written):
+    arrays = {"x_train": X, "y_train": Y + 1, "class_names": ["c", "a", "b"]}
+    labels = table("id,label", enumerate(map(written, 3 - Y)))
+    assert classes(load(arrays, labels=labels)) == {n: "bac"[n % 3] for n in range(60)}
+
+
 @pytest.mark.parametrize("is_folder", [True, False])
 @given(st.integers(0, 2**32))
 def test_no_split_cuts_a_group(folder, table, is_folder, seed):

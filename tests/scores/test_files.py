@@ -41,6 +41,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         ("id,score\n0,1\n1,\n2,3\n", "line 3"),
         ("id,score\n1,1\n2,2\n3,3\n", "id 0 is missing"),
         ("id;score\n0;1,234\n1;2\n2;3\n", "decimals or thousands"),
+        ('score\n0.5\n"1,234.5"\n3\n', "line 3.*thousands"),
         ("id,score\n0,0,5\n1,2\n2,3\n", "more cells"),
         ("file,score\nb.png,1\na.png,2\nc.png,3\n", "column 'file'"),
         (",shot,score\n0,b.png,1\n1,a.png,2\n2,c.png,3\n", "column 'shot'"),
