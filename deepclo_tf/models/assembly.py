@@ -4,9 +4,8 @@ import keras
 from keras import layers
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.models.building import Shape, Weights, wants_imagenet
 from deepclo_tf.models.files import load_weights
-from deepclo_tf.models.zoo import ZOO, Stage, Tensor
+from deepclo_tf.models.zoo import ZOO, Shape, Stage, Tensor, Weights, wants_imagenet
 
 
 def assemble(

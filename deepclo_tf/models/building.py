@@ -7,13 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from deepclo_tf.errors import InputError, one_of, whole_number
-from deepclo_tf.models.zoo import ZOO
+from deepclo_tf.models.zoo import ZOO, Weights, image_shape
 
 if TYPE_CHECKING:
     import keras
-
-Shape = tuple[int, int, int]
-Weights = str | os.PathLike[str] | None
 
 
 def names() -> list[str]:
@@ -65,26 +62,6 @@ def build(
     else:
         classifier = user_models.load(model, shape, num_classes, weights)
     return resolution.for_any_size(classifier, shape) if variable_size else classifier
-
-
-def image_shape(input_shape: Sequence[int]) -> Shape:
-    """Return `input_shape` as (height, width, channels)."""
-    try:
-        height, width, channels = input_shape
-    except (TypeError, ValueError):
-        raise InputError(
-            "input_shape must be (height, width, channels), such as (28, 28, 1); "
-            f"received {input_shape!r}."
-        ) from None
-    return (
-        whole_number("The height in input_shape", height),
-        whole_number("The width in input_shape", width),
-        whole_number("The number of channels in input_shape", channels),
-    )
-
-
-def wants_imagenet(weights: Weights) -> bool:
-    return isinstance(weights, str) and weights.lower() == "imagenet"
 
 
 def _zoo_name(model: object) -> str | None:

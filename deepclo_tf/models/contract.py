@@ -6,8 +6,8 @@ import tensorflow as tf
 from keras import activations, layers
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.models.building import Shape
 from deepclo_tf.models.inspection import declared_inputs, gist, try_on_noise
+from deepclo_tf.models.zoo import Shape
 
 
 def conform(model: keras.Model, shape: Shape, num_classes: int) -> keras.Model:

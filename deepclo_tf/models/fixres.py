@@ -7,8 +7,8 @@ from keras import layers
 
 from deepclo_tf.errors import InputError
 from deepclo_tf.models import resolution
-from deepclo_tf.models.building import image_shape
 from deepclo_tf.models.inspection import leaf_layers
+from deepclo_tf.models.zoo import image_shape
 
 
 def at_resolution(model: keras.Model, input_shape: Sequence[int]) -> keras.Model:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from deepclo_tf.models.building import Shape
+from deepclo_tf.models.zoo import Shape
 
 
 def leaf_layers(model: keras.Model) -> Iterator[keras.layers.Layer]:

@@ -8,8 +8,7 @@ from keras import layers
 from deepclo_tf.errors import one_of, whole_number
 from deepclo_tf.models.assembly import assemble
 from deepclo_tf.models.backbones.blocks import batch_norm
-from deepclo_tf.models.building import Weights, image_shape
-from deepclo_tf.models.zoo import ZOO, Tensor
+from deepclo_tf.models.zoo import ZOO, Tensor, Weights, image_shape
 
 _POOLINGS = {"avg": layers.GlobalAveragePooling2D, "max": layers.GlobalMaxPooling2D}
 

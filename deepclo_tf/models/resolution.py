@@ -7,8 +7,8 @@ import numpy as np
 from keras import layers
 
 from deepclo_tf.errors import InputError
-from deepclo_tf.models.building import Shape
 from deepclo_tf.models.inspection import declared_inputs, gist, leaf_layers, try_on_noise
+from deepclo_tf.models.zoo import Shape
 
 
 def for_any_size(model: keras.Model, full_shape: Shape) -> keras.Model:

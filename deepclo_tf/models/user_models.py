@@ -13,9 +13,9 @@ import keras
 
 from deepclo_tf.errors import InputError
 from deepclo_tf.models import files
-from deepclo_tf.models.building import Shape, Weights, wants_imagenet
 from deepclo_tf.models.contract import conform
 from deepclo_tf.models.inspection import gist
+from deepclo_tf.models.zoo import Shape, Weights, wants_imagenet
 
 
 def load(source: object, shape: Shape, num_classes: int, weights: Weights) -> keras.Model:

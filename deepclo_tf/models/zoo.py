@@ -1,12 +1,20 @@
 """The table of named networks. Reading it does not load TensorFlow."""
 
+import math
+import os
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
+
+from deepclo_tf.errors import InputError, one_of, whole_number
 
 Tensor = Any  # Keras 2 has no public name for a symbolic tensor.
 Stage = Callable[..., Tensor]
+Shape = tuple[int, int, int]
+Weights = str | os.PathLike[str] | None
+
+HUB_PREFIX = "hf://"
 
 
 def _stage(function: str, **options: Any) -> Stage:
@@ -19,7 +27,7 @@ def _stage(function: str, **options: Any) -> Stage:
 
 
 def _pooled(dropout: float) -> Stage:
-    return _stage("heads:pooled", dropout=dropout)
+    return _stage("backbones.heads:pooled", dropout=dropout)
 
 
 _PLAIN_HEAD = _pooled(dropout=0.0)
@@ -44,6 +52,122 @@ class Network:
     fixed_size: str | None = None
 
 
+@dataclass(frozen=True)
+class Pretrained:
+    """A network as timm lays it out, and how to know its checkpoints.
+
+    Attributes:
+        layers: Normalised images to a feature map.
+        source: The checkpoint that `weights="pretrained"` means.
+        mark: The name and shape of a tensor that no other network of the table has.
+        known_as: A pattern for the architecture that a checkpoint's `config.json` states.
+        rates: Peak rates of SGD and of Adam for fine-tuning, at a batch of 128.
+        requires: Settings of transformers that change the function but no tensor's shape.
+        dropout: The rate before the classifier.
+        patch: The side of a patch, for a transformer.
+        mean: That of pixels of 0–1, where the checkpoint states none.
+        std: Their standard deviation, likewise.
+    """
+
+    layers: Stage
+    source: str
+    mark: tuple[str, tuple[int, ...]]
+    known_as: str
+    rates: tuple[float, float]
+    requires: Mapping[str, Any] = field(default_factory=dict)
+    dropout: float = 0.0
+    patch: int | None = None
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+def _resnet(layers: int, depths: Sequence[int], mark: tuple[str, tuple[int, ...]]) -> Pretrained:
+    return Pretrained(
+        _stage("backbones.convnets:resnet", depths=depths, bottleneck=layers >= 50),
+        f"hf://timm/resnet{layers}.a1_in1k",
+        mark,
+        known_as=f"resnet({layers})?",
+        rates=(0.1, 1e-3),
+        requires={
+            "hidden_act": "relu",
+            "downsample_in_first_stage": False,
+            "downsample_in_bottleneck": False,
+        },
+    )
+
+
+def _mobile(layers: Stage, checkpoint: str, head: tuple[int, int]) -> Pretrained:
+    return Pretrained(
+        layers,
+        f"hf://timm/{checkpoint}",
+        ("conv_head.weight", (*head, 1, 1)),
+        known_as=checkpoint.partition(".")[0],
+        rates=(0.02, 1e-3),
+        dropout=0.2,
+    )
+
+
+def _transformer(
+    source: str, patch: int, width: int, depth: int, *, layer_scale: bool = False, **traits: Any
+) -> Pretrained:
+    return Pretrained(
+        _stage("backbones.vit:vit", patch=patch, width=width, depth=depth, layer_scale=layer_scale),
+        source,
+        ("patch_embed.proj.weight", (width, 3, patch, patch)),
+        requires={"hidden_act": "gelu", "num_attention_heads": width // 64},
+        patch=patch,
+        **traits,
+    )
+
+
+def _vit(size: str, patch: int, source: str) -> Pretrained:
+    width, depth = {"base": (768, 12), "large": (1024, 24)}[size]
+    traits: dict[str, Any] = {"rates": (3e-3, 5e-5), "mean": (0.5,) * 3, "std": (0.5,) * 3}
+    known_as = f"vit(_{size}_patch{patch}_(224|384))?"
+    return _transformer(source, patch, width, depth, known_as=known_as, **traits)
+
+
+PRETRAINED = {
+    "resnet18": _resnet(18, (2, 2, 2, 2), ("layer1.0.conv1.weight", (64, 64, 3, 3))),
+    "resnet50": _resnet(50, (3, 4, 6, 3), ("layer1.0.conv1.weight", (64, 64, 1, 1))),
+    "efficientnet_b0": _mobile(
+        _stage("backbones.convnets:efficientnet_b0"), "efficientnet_b0.ra_in1k", (1280, 320)
+    ),
+    "mobilenet_v3_small": _mobile(
+        _stage("backbones.convnets:mobilenet_v3", large=False),
+        "mobilenetv3_small_100.lamb_in1k",
+        (1024, 576),
+    ),
+    "mobilenet_v3_large": _mobile(
+        _stage("backbones.convnets:mobilenet_v3", large=True),
+        "mobilenetv3_large_100.ra_in1k",
+        (1280, 960),
+    ),
+    "vit_b16": _vit("base", 16, "hf://google/vit-base-patch16-224"),
+    "vit_b32": _vit("base", 32, "hf://timm/vit_base_patch32_224.augreg_in21k_ft_in1k"),
+    "vit_l16": _vit("large", 16, "hf://timm/vit_large_patch16_224.augreg_in21k_ft_in1k"),
+    "vit_l32": _vit("large", 32, "hf://timm/vit_large_patch32_384.orig_in21k_ft_in1k"),
+    "dinov2_small": _transformer(
+        "hf://facebook/dinov2-small",
+        patch=14,
+        width=384,
+        depth=12,
+        layer_scale=True,
+        known_as="dinov2|vit_small_patch14_dinov2",
+        rates=(2e-4, 2e-5),
+    ),
+}
+
+
+def as_in_timm(name: str) -> Network:
+    """Return the network that checkpoints of `name` fit. Its backbone takes `checkpoint=`."""
+    network = PRETRAINED[name]
+    backbone, head = _stage("pretrained:backbone", name=name), _pooled(network.dropout)
+    if network.patch:
+        return Network(backbone, head, 1, fixed_size="its position embeddings are for one size")
+    return Network(backbone, head)
+
+
 def _from_keras(application: str, pixels: str, **traits: Any) -> Network:
     backbone = _stage("backbones.applications:application", name=application, pixels=pixels)
     return Network(backbone, has_imagenet_weights=True, **traits)
@@ -54,7 +178,9 @@ def _efficientnet(index: int, dropout: float) -> Network:
 
 
 def _mobilenet_v3(size: str, units: int) -> Network:
-    return _from_keras(f"MobileNetV3{size}", "raw", head=_stage("heads:mobilenet_v3", units=units))
+    return _from_keras(
+        f"MobileNetV3{size}", "raw", head=_stage("backbones.heads:mobilenet_v3", units=units)
+    )
 
 
 def _nasnet(size: str) -> Network:
@@ -63,9 +189,10 @@ def _nasnet(size: str) -> Network:
 
 ZOO = {
     "small_cnn": Network(
-        _stage("backbones.small_cnn:small_cnn"), _stage("heads:small_cnn"), least_side=1
+        _stage("backbones.small_cnn:small_cnn"), _stage("backbones.heads:small_cnn"), least_side=1
     ),
     "resnet20": Network(_stage("backbones.resnets:resnet20"), least_side=1),
+    "resnet18": as_in_timm("resnet18"),
     "resnet50": _from_keras("ResNet50", "caffe"),
     "resnet101": _from_keras("ResNet101", "caffe"),
     "resnext50": Network(_stage("backbones.resnets:resnext", depths=(3, 4, 6, 3))),
@@ -90,9 +217,68 @@ ZOO = {
     "inception_v2": Network(_stage("backbones.inception_v2:inception_v2"), _pooled(0.2)),
     "inception_v3": _from_keras("InceptionV3", "centred", least_side=75),
     "vgg16": _from_keras(
-        "VGG16", "caffe", head=_stage("heads:vgg"), fixed_size="its dense layers read one size"
+        "VGG16",
+        "caffe",
+        head=_stage("backbones.heads:vgg"),
+        fixed_size="its dense layers read one size",
     ),
     "densenet121": _from_keras("DenseNet121", "torch"),
     "nasnet_mobile": _nasnet("Mobile"),
     "nasnet_large": _nasnet("Large"),
+    **{name: as_in_timm(name) for name, network in PRETRAINED.items() if network.patch},
 }
+
+
+def fine_tuning_rate(name: str, optimizer: str, batch_size: int) -> float:
+    """Return a peak learning rate for fine-tuning from a checkpoint, under a triangular schedule.
+
+    Args:
+        name: A key of `PRETRAINED`, in any case.
+        optimizer: "sgd", with momentum 0.9. Any other is given Adam's rate.
+        batch_size: SGD's rate grows with it (Goyal et al., 2017) and Adam's with its square root
+            (Malladi et al., 2022), up to 256.
+
+    >>> fine_tuning_rate("vit_b16", "sgd", 64)
+    0.0015
+    """
+    sgd, adam = PRETRAINED[one_of("pretrained model", name, PRETRAINED)].rates
+    batches = min(whole_number("batch_size", batch_size) / 128, 2)
+    rate = sgd * batches if optimizer.lower() == "sgd" else adam * math.sqrt(batches)
+    return float(f"{rate:.3g}")
+
+
+def image_shape(input_shape: Sequence[int]) -> Shape:
+    """Return `input_shape` as (height, width, channels)."""
+    try:
+        height, width, channels = input_shape
+    except (TypeError, ValueError):
+        raise InputError(
+            "input_shape must be (height, width, channels), such as (28, 28, 1); "
+            f"received {input_shape!r}."
+        ) from None
+    return (
+        whole_number("The height in input_shape", height),
+        whole_number("The width in input_shape", width),
+        whole_number("The number of channels in input_shape", channels),
+    )
+
+
+def wants_imagenet(weights: Weights) -> bool:
+    return isinstance(weights, str) and weights.lower() == "imagenet"
+
+
+def wants_pretrained(weights: Weights) -> bool:
+    return isinstance(weights, str) and weights.lower() == "pretrained"
+
+
+def wants_checkpoint(weights: Weights) -> bool:
+    """Return whether `weights` is "pretrained", `hf://…`, a safetensors file or a folder."""
+    if not isinstance(weights, str | os.PathLike) or wants_imagenet(weights):
+        return False
+    text = os.fspath(weights)
+    return (
+        wants_pretrained(weights)
+        or text.startswith(HUB_PREFIX)
+        or text.endswith(".safetensors")
+        or os.path.isdir(os.path.expanduser(text))
+    )

@@ -28,3 +28,13 @@ def conv(x: Tensor, filters: int, size: int, *, stride: int = 1, groups: int = 1
 
 def norm_relu(x: Tensor, **options: Any) -> Tensor:
     return layers.ReLU()(batch_norm(x, **options))
+
+
+def hard_sigmoid(x: Tensor) -> Tensor:
+    """ReLU6(x + 3) / 6, spelt out because Keras 2 means another slope by that name."""
+    return layers.ReLU(max_value=1.0)(layers.Rescaling(1 / 6, offset=0.5)(x))
+
+
+def hard_swish(x: Tensor) -> Tensor:
+    gate = hard_sigmoid(x)
+    return layers.Multiply()([x, gate])

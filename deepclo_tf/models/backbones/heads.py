@@ -2,6 +2,7 @@
 
 from keras import layers
 
+from deepclo_tf.models.backbones.blocks import hard_swish
 from deepclo_tf.models.zoo import Tensor
 
 
@@ -17,9 +18,7 @@ def small_cnn(features: Tensor) -> Tensor:
 
 def mobilenet_v3(features: Tensor, *, units: int) -> Tensor:
     x = layers.Dense(units)(layers.GlobalAveragePooling2D()(features))
-    # Hard swish, spelt out because Keras 2 lacks it.
-    gate = layers.ReLU(max_value=1.0)(layers.Rescaling(1 / 6, offset=0.5)(x))
-    return layers.Dropout(0.2)(layers.Multiply()([x, gate]))
+    return layers.Dropout(0.2)(hard_swish(x))
 
 
 def vgg(features: Tensor) -> Tensor:
