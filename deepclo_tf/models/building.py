@@ -37,10 +37,15 @@ def build(
             Functions are called as `f(input_shape=..., num_classes=...)`.
         input_shape: The images' (height, width, channels).
         num_classes: The number of logits.
-        weights: `"imagenet"`, or the path of a weights file. By default a zoo network starts
-            from random weights and a user's model keeps its own.
+        weights: For the networks of `zoo.PRETRAINED`, a checkpoint: `"pretrained"`,
+            `"hf://owner/name"`, a safetensors file or its folder. Else `"imagenet"` for Keras's
+            weights, or the path of a Keras weights file. By default a zoo network starts from
+            random weights and a user's model keeps its own.
         variable_size: Accept images of any height and width. `input_shape` is then the full
             size, and the weights are those of the fixed-size model.
+
+    Returns:
+        An uncompiled model, all of whose layers train.
 
     >>> build("small_cnn", input_shape=(28, 28, 1), num_classes=10).output_shape
     (None, 10)
@@ -58,7 +63,7 @@ def build(
     from deepclo_tf.models import assembly, resolution, user_models
 
     if name:
-        classifier = assembly.assemble(name, shape, num_classes, weights, head=ZOO[name].head)
+        classifier = assembly.assemble(name, shape, num_classes, weights)
     else:
         classifier = user_models.load(model, shape, num_classes, weights)
     return resolution.for_any_size(classifier, shape) if variable_size else classifier

@@ -32,6 +32,11 @@ def load_model(file: str | os.PathLike[str]) -> keras.Model:
 
 def load_weights(file: str | os.PathLike[str], *, into: Sequence[keras.Model]) -> None:
     """Load a weights file into the first of several models that it fits."""
+    if not str(file).endswith((".h5", ".keras")):
+        raise InputError(
+            f"A Keras weights file must end in .h5 or .keras; received {str(file)!r}. Weights can "
+            "also be 'pretrained', 'imagenet', hf://owner/name, a .safetensors file or its folder."
+        )
     path = _existing("weights", file, suffixes=(".h5", ".keras"))
     errors = []
     for model in into:

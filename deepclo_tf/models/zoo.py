@@ -1,4 +1,4 @@
-"""The table of named networks. Reading it does not load TensorFlow."""
+"""The tables of named networks and their checkpoints. Reading them does not load TensorFlow."""
 
 import math
 import os
@@ -165,7 +165,7 @@ def as_in_timm(name: str) -> Network:
     backbone, head = _stage("pretrained:backbone", name=name), _pooled(network.dropout)
     if network.patch:
         return Network(backbone, head, 1, fixed_size="its position embeddings are for one size")
-    return Network(backbone, head)
+    return Network(backbone, head, least_side=1)
 
 
 def _from_keras(application: str, pixels: str, **traits: Any) -> Network:
