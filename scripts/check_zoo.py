@@ -2,10 +2,12 @@
 
     python scripts/check_zoo.py build --out zoo
     python scripts/check_zoo.py learn --out zoo --data cifar10.npz --classes 6 8
+    python scripts/check_zoo.py tune --out zoo --data flower_photos --models resnet18
 
 `build` compares the parameter count with the published one, trains a step, saves and reloads.
-`learn` trains one member of each family on real images. A network that has passed is skipped
-when the command is run again.
+`learn` trains one member of each family on real images. `tune` fine-tunes pretrained networks at
+their default rates and on either side of them. A network that has passed is skipped when the
+command is run again.
 """
 
 import argparse
@@ -22,11 +24,13 @@ from typing import Any
 import numpy as np
 
 from deepclo_tf import models
+from deepclo_tf.models import zoo
 
 # With 1,000 classes (resnet20: 10). Papers count trainable parameters; Keras's table of
 # applications and TF-Slim count BatchNorm's statistics too.
 PUBLISHED_TRAINABLE = {
     "resnet20": 270_000,
+    "resnet18": 11_689_512,
     "resnext50": 25_030_000,
     "resnext101": 44_180_000,
     "bit_r50x1": 25_550_000,
@@ -34,7 +38,15 @@ PUBLISHED_TRAINABLE = {
     "efficientnet_l2": 480_000_000,
     "mobilenet_v3_small": 2_540_000,
     "mobilenet_v3_large": 5_480_000,
+    "vit_b16": 86_570_000,
+    "vit_b32": 88_220_000,
+    "vit_l16": 304_330_000,
+    "vit_l32": 305_510_000,
+    "dinov2_small": 22_060_000 + 385_000,  # Published without a classifier.
 }
+# The size of the images, where the count depends on it.
+SIDES = dict.fromkeys(("vgg16", "vit_b16", "vit_b32", "vit_l16", "vit_l32"), 224)
+SIDES["dinov2_small"] = 518
 PUBLISHED_IN_ALL = {
     "resnet50": 25_636_712,
     "resnet101": 44_707_176,
@@ -72,6 +84,7 @@ LEARNING_RATES = {
     "nasnet_mobile": 1e-3,
 }
 BATCH_SIZE = 16
+TUNING_BATCH = 32
 HELD_OUT = 400
 
 Row = dict[str, Any]
@@ -81,7 +94,7 @@ def check_build(name: str, options: argparse.Namespace) -> Row:
     import keras
 
     keras.utils.set_random_seed(0)
-    side = 224 if name == "vgg16" else 32  # Only VGG's parameter count depends on the size.
+    side = SIDES.get(name, 32)
     num_classes = 10 if name in ("small_cnn", "resnet20") else 1000
     model = models.build(name, input_shape=(side, side, 3), num_classes=num_classes)
     counted = model.weights if name in PUBLISHED_IN_ALL else model.trainable_weights
@@ -90,7 +103,8 @@ def check_build(name: str, options: argparse.Namespace) -> Row:
     excess = parameters / published - 1 if published else 0.0
 
     # With fewer images, BatchNorm over 1×1 feature maps makes the gradient explode.
-    images = np.random.default_rng(0).integers(0, 256, (8, side, side, 3), dtype="uint8")
+    count = 8 if side == 32 else 1
+    images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), dtype="uint8")
     first_kernel = next(v for v in model.trainable_weights if len(v.shape) == 4)
     before = first_kernel.numpy()
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -143,6 +157,47 @@ def check_learning(name: str, options: argparse.Namespace) -> Row:
     }
 
 
+def check_tuning(name: str, options: argparse.Namespace) -> Row:
+    """Fine-tune under the runner's recipe. It passes unless another rate is 5 points better."""
+    import keras
+
+    from deepclo_tf import datasets
+
+    data = datasets.load(options.data, image_size=96)
+    order = np.random.default_rng(0).permutation(len(data.train))
+    judged, batches = order[:HELD_OUT], np.resize(order[HELD_OUT:], (options.steps, TUNING_BATCH))
+    task = {"input_shape": data.image_shape, "num_classes": len(data.class_names)}
+    keras.utils.set_random_seed(0)
+    model = models.build(name, **task, weights="pretrained")
+    for kernel in model.trainable_weights:
+        kernel.regularizer = keras.regularizers.L2(5e-4 / 2) if len(kernel.shape) > 1 else None
+    start = model.get_weights()
+    progress = (np.arange(options.steps) + 0.5) / options.steps
+    triangle = np.minimum(progress / 0.2, (1 - progress) / 0.8)
+
+    row: Row = {"Passed": True}
+    for kind, optimizer in (
+        ("sgd", keras.optimizers.SGD(momentum=0.9, nesterov=True)),
+        ("adam", keras.optimizers.Adam()),
+    ):
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(optimizer, loss, jit_compile=False)
+        accuracies = []
+        for factor in (1 / 4, 1, 4):
+            peak = factor * zoo.fine_tuning_rate(name, kind, TUNING_BATCH)
+            model.set_weights(start)
+            for variable in optimizer.variables:
+                variable.assign(np.zeros(variable.shape))
+            for rows, share in zip(batches, triangle, strict=True):
+                optimizer.learning_rate = peak * share
+                model.train_on_batch(data.train.images[rows], data.train.labels[rows])
+            logits = model.predict(data.train.images[judged], verbose=0)
+            accuracies.append(np.mean(logits.argmax(axis=1) == data.train.labels[judged]))
+            row[f"{kind} ×{factor:g}"] = f"{accuracies[-1]:.1%} at {peak:g}"
+        row["Passed"] &= bool(accuracies[1] > max(accuracies) - 0.05)
+    return row
+
+
 def run_alone(name: str, options: argparse.Namespace) -> Row:
     """Run one check in a new process, so that its memory is returned and a crash is survived."""
     started = time.monotonic()
@@ -170,10 +225,11 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     modes = parser.add_subparsers(dest="mode", required=True)
-    build, learn = modes.add_parser("build"), modes.add_parser("learn")
+    build, learn, tune = (modes.add_parser(mode) for mode in ("build", "learn", "tune"))
     for mode, check, names in (
         (build, check_build, models.names()),
         (learn, check_learning, list(LEARNING_RATES)),
+        (tune, check_tuning, list(zoo.PRETRAINED)),
     ):
         mode.set_defaults(check=check)
         mode.add_argument("--out", type=Path, required=True, help="folder for the results")
@@ -181,6 +237,8 @@ def parse_arguments() -> argparse.Namespace:
     learn.add_argument("--data", type=Path, required=True, help=".npz with x_train and y_train")
     learn.add_argument("--classes", type=int, nargs="+", required=True, help="labels to tell apart")
     learn.add_argument("--steps", type=int, default=100)
+    tune.add_argument("--data", required=True, help="any source that datasets.load reads")
+    tune.add_argument("--steps", type=int, default=30)
     return parser.parse_args()
 
 

@@ -62,6 +62,7 @@ class Pretrained:
         mark: The name and shape of a tensor that no other network of the table has.
         known_as: A pattern for the architecture that a checkpoint's `config.json` states.
         rates: Peak rates of SGD and of Adam for fine-tuning, at a batch of 128.
+        optimizer: The one to prefer for fine-tuning, "sgd" or "adam".
         requires: Settings of transformers that change the function but no tensor's shape.
         dropout: The rate before the classifier.
         patch: The side of a patch, for a transformer.
@@ -74,6 +75,7 @@ class Pretrained:
     mark: tuple[str, tuple[int, ...]]
     known_as: str
     rates: tuple[float, float]
+    optimizer: str = "sgd"
     requires: Mapping[str, Any] = field(default_factory=dict)
     dropout: float = 0.0
     patch: int | None = None
@@ -87,7 +89,7 @@ def _resnet(layers: int, depths: Sequence[int], mark: tuple[str, tuple[int, ...]
         f"hf://timm/resnet{layers}.a1_in1k",
         mark,
         known_as=f"resnet({layers})?",
-        rates=(0.1, 1e-3),
+        rates=(0.1, 4e-3),
         requires={
             "hidden_act": "relu",
             "downsample_in_first_stage": False,
@@ -96,14 +98,14 @@ def _resnet(layers: int, depths: Sequence[int], mark: tuple[str, tuple[int, ...]
     )
 
 
-def _mobile(layers: Stage, checkpoint: str, head: tuple[int, int]) -> Pretrained:
+def _mobile(layers: Stage, checkpoint: str, head: tuple[int, int], **traits: Any) -> Pretrained:
     return Pretrained(
         layers,
         f"hf://timm/{checkpoint}",
         ("conv_head.weight", (*head, 1, 1)),
         known_as=checkpoint.partition(".")[0],
-        rates=(0.02, 1e-3),
         dropout=0.2,
+        **{"rates": (0.02, 1e-3)} | traits,
     )
 
 
@@ -115,6 +117,7 @@ def _transformer(
         source,
         ("patch_embed.proj.weight", (width, 3, patch, patch)),
         requires={"hidden_act": "gelu", "num_attention_heads": width // 64},
+        optimizer="adam",
         patch=patch,
         **traits,
     )
@@ -137,6 +140,10 @@ PRETRAINED = {
         _stage("backbones.convnets:mobilenet_v3", large=False),
         "mobilenetv3_small_100.lamb_in1k",
         (1024, 576),
+        # LAMB left its first kernels 25 times smaller than the large network's. Before BatchNorm,
+        # an SGD step that suits the other layers overwrites them.
+        rates=(1e-3, 1e-3),
+        optimizer="adam",
     ),
     "mobilenet_v3_large": _mobile(
         _stage("backbones.convnets:mobilenet_v3", large=True),
@@ -229,6 +236,15 @@ ZOO = {
 }
 
 
+def fine_tuning_optimizer(name: str) -> str:
+    """Return "sgd" or "adam", for fine-tuning the network `name` of `PRETRAINED`.
+
+    >>> fine_tuning_optimizer("mobilenet_v3_small")
+    'adam'
+    """
+    return PRETRAINED[one_of("pretrained model", name, PRETRAINED)].optimizer
+
+
 def fine_tuning_rate(name: str, optimizer: str, batch_size: int) -> float:
     """Return a peak learning rate for fine-tuning from a checkpoint, under a triangular schedule.
 
@@ -237,6 +253,9 @@ def fine_tuning_rate(name: str, optimizer: str, batch_size: int) -> float:
         optimizer: "sgd", with momentum 0.9. Any other is given Adam's rate.
         batch_size: SGD's rate grows with it (Goyal et al., 2017) and Adam's with its square root
             (Malladi et al., 2022), up to 256.
+
+    Returns:
+        The rate, to three digits.
 
     >>> fine_tuning_rate("vit_b16", "sgd", 64)
     0.0015
