@@ -99,13 +99,14 @@ def _resnet(layers: int, depths: Sequence[int], mark: tuple[str, tuple[int, ...]
 
 
 def _mobile(layers: Stage, checkpoint: str, head: tuple[int, int], **traits: Any) -> Pretrained:
+    traits.setdefault("rates", (0.02, 1e-3))
     return Pretrained(
         layers,
         f"hf://timm/{checkpoint}",
         ("conv_head.weight", (*head, 1, 1)),
         known_as=checkpoint.partition(".")[0],
         dropout=0.2,
-        **{"rates": (0.02, 1e-3)} | traits,
+        **traits,
     )
 
 
