@@ -7,13 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from deepclo_tf.errors import InputError, one_of, whole_number
-from deepclo_tf.models.zoo import ZOO
+from deepclo_tf.models.zoo import ZOO, Weights, image_shape
 
 if TYPE_CHECKING:
     import keras
-
-Shape = tuple[int, int, int]
-Weights = str | os.PathLike[str] | None
 
 
 def names() -> list[str]:
@@ -40,10 +37,15 @@ def build(
             Functions are called as `f(input_shape=..., num_classes=...)`.
         input_shape: The images' (height, width, channels).
         num_classes: The number of logits.
-        weights: `"imagenet"`, or the path of a weights file. By default a zoo network starts
-            from random weights and a user's model keeps its own.
+        weights: For the networks of `zoo.PRETRAINED`, a checkpoint: `"pretrained"`,
+            `"hf://owner/name"`, a safetensors file or its folder. Else `"imagenet"` for Keras's
+            weights, or the path of a Keras weights file. By default a zoo network starts from
+            random weights and a user's model keeps its own.
         variable_size: Accept images of any height and width. `input_shape` is then the full
             size, and the weights are those of the fixed-size model.
+
+    Returns:
+        An uncompiled model, all of whose layers train.
 
     >>> build("small_cnn", input_shape=(28, 28, 1), num_classes=10).output_shape
     (None, 10)
@@ -61,30 +63,10 @@ def build(
     from deepclo_tf.models import assembly, resolution, user_models
 
     if name:
-        classifier = assembly.assemble(name, shape, num_classes, weights, head=ZOO[name].head)
+        classifier = assembly.assemble(name, shape, num_classes, weights)
     else:
         classifier = user_models.load(model, shape, num_classes, weights)
     return resolution.for_any_size(classifier, shape) if variable_size else classifier
-
-
-def image_shape(input_shape: Sequence[int]) -> Shape:
-    """Return `input_shape` as (height, width, channels)."""
-    try:
-        height, width, channels = input_shape
-    except (TypeError, ValueError):
-        raise InputError(
-            "input_shape must be (height, width, channels), such as (28, 28, 1); "
-            f"received {input_shape!r}."
-        ) from None
-    return (
-        whole_number("The height in input_shape", height),
-        whole_number("The width in input_shape", width),
-        whole_number("The number of channels in input_shape", channels),
-    )
-
-
-def wants_imagenet(weights: Weights) -> bool:
-    return isinstance(weights, str) and weights.lower() == "imagenet"
 
 
 def _zoo_name(model: object) -> str | None:
