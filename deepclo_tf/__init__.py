@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from deepclo_tf import datasets, measures, models
-    from deepclo_tf.api import compare
+    from deepclo_tf.api import compare, predict
     from deepclo_tf.curricula.auto import Auto
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
     from deepclo_tf.curricula.pacing import Pacing
     from deepclo_tf.curricula.resolution import Resolution
     from deepclo_tf.curricula.selection import Selection
-    from deepclo_tf.curricula.stability import Stability
     from deepclo_tf.engine.course import Course
     from deepclo_tf.engine.curriculum import Curriculum
+    from deepclo_tf.engine.stability import Stability
     from deepclo_tf.engine.task.examples import Examples
     from deepclo_tf.errors import InputError
     from deepclo_tf.scores.scores import Scores
@@ -48,6 +48,7 @@ _HOMES = {
     "order": "syllabus.ordering",
     "order_patches": "syllabus.patches",
     "compare": "api",
+    "predict": "api",
 }
 
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "models",
     "order",
     "order_patches",
+    "predict",
 ]
 
 

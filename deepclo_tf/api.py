@@ -1,14 +1,23 @@
 """The commands as Python calls: do the work, then write what is derived from it."""
 
+import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.comparison import Comparison
-from deepclo_tf.experiments.runs import arms, identity
-from deepclo_tf.experiments.runs.settings import ComparisonSettings, Settings, checked
+from deepclo_tf.experiments.runs import arms, evaluation, identity
+from deepclo_tf.experiments.runs.settings import (
+    ComparisonSettings,
+    PredictionSettings,
+    Settings,
+    checked,
+)
 from deepclo_tf.experiments.verdicts import Summary, summarise
 
 
@@ -55,3 +64,44 @@ def compare(
     with records.locked(path, wait=True):
         reports.write_report(path)
     return summarise(path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """What a run makes of some images.
+
+    Attributes:
+        files: each image's path, or for an array its row.
+        labels: the name of each one's likeliest class.
+        probabilities: (N, classes), in the order of `class_names`.
+    """
+
+    files: list[str]
+    labels: list[str]
+    probabilities: np.ndarray
+    class_names: list[str]
+
+
+def predict(
+    run: str | os.PathLike[str],
+    data: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Predictions:
+    """Label images with a finished run, decoding and resizing them as its training did.
+
+    Args:
+        run: the folder of one run.
+        data: a folder, an image file, a list of those, an `.npz` file or an array.
+        out: a `.csv` file to write too.
+        settings: any other flag of `deepclo predict`, such as `skip_bad_images=True`.
+    """
+    classes, stream = evaluation.predict(Path(run), data, checked(PredictionSettings, settings))
+    batches, written = itertools.tee(stream)
+    if out is not None:
+        evaluation.write_predictions(Path(out).expanduser(), classes, written)
+    names, shares = zip(*batches, strict=True)
+    probabilities = np.concatenate(shares)
+    labels = [classes[number] for number in probabilities.argmax(axis=1)]
+    return Predictions([name for batch in names for name in batch], labels, probabilities, classes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,7 +26,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def open_replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
-    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+    text: dict[str, Any] = (
+        {} if "b" in mode else {"encoding": "utf-8", "errors": "replace", "newline": ""}
+    )
     with replacing(path) as scratch, scratch.open(mode, **text) as file:
         yield file
 
@@ -33,7 +36,8 @@ def open_replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write a table in which no text can act as a spreadsheet formula."""
     with open_replacing(path) as file:
-        csv.writer(file).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+        lines = itertools.chain([header], rows)
+        csv.writer(file).writerows([_inert(cell) for cell in line] for line in lines)
 
 
 def _inert(cell: Any) -> Any:

@@ -52,6 +52,40 @@ def evaluate(given: Given) -> str:
     return metrics.describe(scores, names)
 
 
+def predict(given: Given) -> str:
+    """Label new images with a saved run."""
+    folder, data, out = given.pop("folder"), given.pop("data"), given.pop("out").expanduser()
+    checked = settings.checked(settings.PredictionSettings, given)
+    console.start_tensorflow()
+    from deepclo_tf.experiments.runs import evaluation
+
+    evaluation.write_predictions(out, *evaluation.predict(folder, data, checked))
+    return f"Predictions: {out}"
+
+
+def cache(given: Given) -> str:
+    """List the cache of decoded images, or clear it."""
+    from deepclo_tf import text
+    from deepclo_tf.datasets import cache
+
+    entries = cache.clear() if given["clear"] else cache.entries()
+    count = f"{len(entries):,} {'entry' if len(entries) == 1 else 'entries'}"
+    size = f"{count}, {sum(each.bytes for each in entries) / 1e6:,.1f} MB"
+    if given["clear"] or not entries:
+        return f"{'Deleted ' * given['clear']}{size} in {cache.directory()}"
+    rows = [
+        (
+            each.source or each.name,
+            "×".join(map(str, each.shape or ["unfinished"])),
+            f"{each.bytes / 1e6:,.1f}",
+            f"{each.last_used:%Y-%m-%d}",
+        )
+        for each in entries
+    ]
+    table = text.table([("source", "shape", "MB", "last used"), *rows], "<>>>")
+    return f"{table}\n\n{size} in {cache.directory()}"
+
+
 def report(given: Given) -> str:
     """Rebuild the report of a comparison or a run from its folder."""
     from deepclo_tf.experiments.verdicts import summarise

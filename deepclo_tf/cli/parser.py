@@ -45,10 +45,23 @@ def build() -> argparse.ArgumentParser:
     evaluate = add("evaluate", commands.evaluate, settings.EvaluationSettings)
     evaluate.add_argument("folder", type=Path, metavar="DIR", help="a run's folder")
     evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    predict = add("predict", commands.predict, settings.PredictionSettings)
+    predict.add_argument("folder", type=Path, metavar="RUN", help="a run's folder")
+    predict.add_argument(
+        "--data",
+        required=True,
+        nargs="+",
+        metavar="D",
+        help="a folder, image files or an .npz file",
+    )
+    predict.add_argument(
+        "--out", required=True, type=Path, metavar="FILE.csv", help="where to write"
+    )
     report = add("report", commands.report)
     report.add_argument("folder", type=Path, metavar="DIR", help="a comparison's or run's folder")
     profile = add("profile", commands.profile, settings.ProfileSettings)
     profile.add_argument("--out", metavar="DIR", help="where to write (default: under runs/)")
+    add("cache", commands.cache).add_argument("--clear", action="store_true", help="delete it all")
     add("list", commands.list_names)
     return parser
 

@@ -50,7 +50,7 @@ class Selection(Curriculum):
         self.name = f"select:{self._function.name if self._function else self._rule}"
         if teacher is not None and self._rule != "learnable":
             raise InputError(f"{self.name} uses no teacher. Use the rule 'learnable', or omit it.")
-        self._teacher = "teacher" if teacher is None else teacher
+        self._teacher = "teacher" if teacher is None and self._rule == "learnable" else teacher
         self._candidates = whole_number("candidates", candidates, most=64)
         self._skip = number_in("skip", skip, "[0, 1)")
         self._until = number_in("until", until, "[0, 1]")

@@ -7,14 +7,17 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from deepclo_tf import states
-from deepclo_tf._compat import callbacks, versions
+from deepclo_tf import files, states
+from deepclo_tf._compat import callbacks, distribution, versions
+from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.engine.trial import Snapshot, training_variables
+from deepclo_tf.errors import InputError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -65,6 +68,40 @@ class Checkpoints(keras.callbacks.Callback):
         if self._is_interrupted:
             raise KeyboardInterrupt
         self._is_interrupted = True
+
+
+def fit_resumably(
+    model: keras.Model, course: Any, examples: Examples, checkpoints: tuple[Path, float] | None
+) -> float:
+    """Train a course to its end, from its checkpoint if it has one. Return the seconds before."""
+    # Workers have no disk in common, on which to agree where to resume.
+    if checkpoints is None or distribution.has_workers(model.distribute_strategy):
+        distribution.fit(model, course.dataset(), steps_per_epoch=course.steps, callbacks=[course])
+        return 0.0
+    (path, seconds), variables = checkpoints, training_variables(model)
+    earlier, started = 0.0, time.perf_counter()
+    if path.exists():
+        saved = states.load(path)
+        if saved["examples"] != examples.fingerprint:
+            raise InputError(f"{path} is a checkpoint of other examples. Delete it.")
+        course.set_state(saved["course"])
+        Snapshot(variables, saved["variables"]).restore()
+        earlier = saved["seconds"]
+
+    def write() -> None:
+        state = {"course": course.get_state(), "variables": Snapshot(variables).values}
+        spent = earlier + time.perf_counter() - started
+        with files.open_replacing(path, "wb") as file:
+            states.save(file, state | {"examples": examples.fingerprint, "seconds": spent})
+
+    if left := course.steps - course.step:
+        saver = Checkpoints(write, seconds=seconds)
+        with saver.deferring_interrupts():
+            distribution.fit(
+                model, course.dataset(), steps_per_epoch=left, callbacks=[course, saver]
+            )
+        write()
+    return earlier
 
 
 def back_up(

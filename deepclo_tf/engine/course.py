@@ -26,7 +26,7 @@ from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.engine.task.learner import Learner
 from deepclo_tf.engine.task.transform import Augment, Transform
 from deepclo_tf.engine.trial import borrowed, check_compiled
-from deepclo_tf.engine.view import Context
+from deepclo_tf.engine.view import Context, Trained
 from deepclo_tf.errors import InputError, number_in, whole_number
 
 STATE_VERSION = 2
@@ -253,13 +253,15 @@ class Course(keras.callbacks.Callback):
         return self._planner.copy(dataclasses.replace(self._context, learner=learner, costs=costs))
 
     @contextlib.contextmanager
-    def _teacher(self, ids: np.ndarray, steps: int, seed: int) -> Iterator[Any]:
+    def _teacher(
+        self, ids: np.ndarray, steps: int, seed: int, checkpoints: Any
+    ) -> Iterator[Trained]:
         model, examples = self._context.learner.model, self._context.examples
         with borrowed(model):
             course = Course(model, examples, Shuffle(ids), steps=steps, seed=seed, **self._options)
-            distribution.fit(model, course.dataset(), steps_per_epoch=steps, callbacks=[course])
+            earlier_seconds = backup.fit_resumably(model, course, examples, checkpoints)
             self._context.learner.was_asked = True
-            yield course._context.learner.difficulty
+            yield Trained(course._context.learner.difficulty, earlier_seconds)
 
     # What callbacks that watch a course need of it.
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -16,6 +17,13 @@ from deepclo_tf.engine.sampling import LossRecord, random_stream
 from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.engine.task.learner import Learner
 from deepclo_tf.errors import InputError, whole_number
+
+
+class Trained(NamedTuple):
+    """A teacher: its loss on any ids, and the seconds that it trained before a resumption."""
+
+    losses: Callable[[np.ndarray], np.ndarray]
+    earlier_seconds: float
 
 
 @dataclass
@@ -29,7 +37,7 @@ class Context:
     learner: Learner
     losses: LossRecord
     costs: dict[str, Cost]
-    teacher: Callable[[np.ndarray, int, int], AbstractContextManager[Any]]
+    teacher: Callable[..., AbstractContextManager[Trained]]
     trial: Callable[[int], AbstractContextManager[None]] | None = None  # Only during a review.
     shared: dict[Any, Any] = field(default_factory=dict)
 
@@ -135,9 +143,11 @@ class View:
             raise InputError("view.trial can be used in review only.")
         return self._context.trial(whole_number("A trial's steps", steps))
 
-    def teacher(self, ids: np.ndarray, steps: int, seed: int) -> AbstractContextManager[Any]:
+    def teacher(
+        self, ids: np.ndarray, steps: int, seed: int, checkpoints: tuple[Path, float] | None = None
+    ) -> AbstractContextManager[Trained]:
         """In `start`, train the model on shuffled `ids`, run the `with` block, and reset it.
 
-        The block gets a function from ids to the trained model's losses. Nothing is charged.
+        Nothing is charged. `checkpoints` is a file to resume from, and the seconds between saves.
         """
-        return self._context.teacher(ids, steps, seed)
+        return self._context.teacher(ids, steps, seed, checkpoints)

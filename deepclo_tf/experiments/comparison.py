@@ -15,7 +15,7 @@ from deepclo_tf.experiments.records import (
     Record,
     RunFolder,
 )
-from deepclo_tf.experiments.runs import arms, identity
+from deepclo_tf.experiments.runs import arms, fingerprints, identity
 from deepclo_tf.experiments.runs.pipeline import study_of
 from deepclo_tf.experiments.runs.progress import Progress
 from deepclo_tf.experiments.runs.run import Run
@@ -36,13 +36,13 @@ class Comparison:
     ) -> None:
         self._share, self._folder = share(settings.shard), folder
         stored = self._stored()
-        self._study = study_of(settings)
+        self._study = study_of(settings, identity.rules_of(stored))
         self._settings = settings = self._study.resolved(settings)
         judging, is_skewed = self._study.judging(settings, stored)
         usual = _DEFAULT_ARMS_OF_ANY_TASK if "metrics" in judging else DEFAULT_ARMS
         self._arms = arms.named([BASELINE, WEIGHTED_BASELINE][: 1 + is_skewed])
         self._arms |= given or arms.named(stored.get("arms", usual))
-        self._plan = {
+        self._plan: Record = {
             "settings": identity.described(settings, Settings),
             **self._study.identity,
             "arms": list(self._arms),
@@ -52,6 +52,9 @@ class Comparison:
             "learning_rates": sorted(set(settings.learning_rates)),
         }
         self._arms |= arms.named(list(map(records.baseline_at, self._plan["budgets"])))
+        # Of every arm, since a shard may have none of its finished runs to check.
+        for arm in self._arms.values():
+            self._plan["details"] = self._plan["details"] | fingerprints.of_arm(arm)
         self._check_joins(stored)
 
     def complete(self) -> None:
@@ -91,7 +94,14 @@ class Comparison:
         shared = {name: getattr(self._settings, name) for name in names(Settings)}
         settings = RunSettings(**shared, curriculum=arm, seed=seed)
         settings = dataclasses.replace(settings, learning_rate=rate or settings.learning_rate)
-        return Run(self._study, self._arms[arm], settings, folder, is_trial=seed == _TUNING_SEED)
+        return Run(
+            self._study,
+            self._arms[arm],
+            settings,
+            folder,
+            is_trial=seed == _TUNING_SEED,
+            teachers=self._folder / "teachers",
+        )
 
     def _record(self) -> None:
         """Add this command's arms, seeds and budgets to the folder's."""
@@ -102,7 +112,8 @@ class Comparison:
             joined |= {
                 key: sorted({*stored.get(key, ()), *plan[key]}) for key in ("seeds", "budgets")
             }
-            records.write_json(self._folder / "comparison.json", plan | joined)
+            details = {"details": stored.get("details", {}) | plan["details"]}
+            records.write_json(self._folder / "comparison.json", plan | joined | details)
 
     def _stored(self) -> Record:
         identity.check_unused(self._folder.path, "comparison.json")

@@ -13,7 +13,7 @@ from typing import Any
 
 from deepclo_tf.errors import InputError, one_of, whole_number
 from deepclo_tf.experiments.runs.settings import names
-from deepclo_tf.models.zoo import ZOO
+from deepclo_tf.models.zoo import PRETRAINED, ZOO
 
 _MODELS = {f"b{index}": f"efficientnet_b{index}" for index in range(8)} | {
     "l2": "efficientnet_v2l",
@@ -23,7 +23,7 @@ _MODELS = {f"b{index}": f"efficientnet_b{index}" for index in range(8)} | {
     "nasnet": "nasnet_large",
     "nasnetmobile": "nasnet_mobile",
 }
-_TRANSFORMERS = ("b16", "b32", "l16", "l32")
+_MODELS |= {size: f"vit_{size}" for size in ("b16", "b32", "l16", "l32")}
 
 # Listed again here because the registry loads TensorFlow. A test keeps the two in step.
 _SAME_MEASURES = ("entropy", "je", "mi", "ce", "iv", "kl", "ssim", "psnr", "l1", "l2", "max_norm")
@@ -45,11 +45,6 @@ def zoo_name(name: str) -> str:
     """
     if ":" in name or name.lower().endswith(".keras"):
         return name
-    if name.lower() in _TRANSFORMERS or name.lower().startswith("vit"):
-        raise InputError(
-            f"{name} is a Vision Transformer, which the zoo lacks. Build it in a function of your "
-            "own, leave model empty in the file, and pass --model module:function."
-        )
     name = one_of("model", name, [*_MODELS, *ZOO])
     return _MODELS.get(name, name)
 
@@ -178,7 +173,7 @@ def _data(section: Section, notes: list[str]) -> dict[str, str]:
 
 def _model(section: Section, notes: list[str]) -> dict[str, str]:
     model = zoo_name(section["model"])
-    if model in ZOO and ZOO[model].has_imagenet_weights:
+    if model in PRETRAINED or (model in ZOO and ZOO[model].has_imagenet_weights):
         return {"model": model}
     notes.append(f"There are no ImageNet weights for {model}.")
     return {"model": model, "weights": "random"}

@@ -145,6 +145,36 @@ def learning_rate(runs: Runs) -> float | None:
     return next((run.config()["settings"]["learning_rate"] for run in runs.folders.values()), None)
 
 
+def subject(settings: Record) -> list[str]:
+    """Return the data, whatever changed it, and the model, for the heading."""
+    kind = "the next class" if settings.get("noise_kind") == "next" else "another class at random"
+    # A setting's words, and the value at which it changes nothing.
+    phrases: dict[str, tuple[str, Any]] = {
+        "data": ("{}", None),
+        "labels": ("labels from {}", None),
+        "test_data": ("tested on {}", None),
+        "label_noise": (f"{{:.4g}}% of labels changed to {kind}", 0),
+        "imbalance": ("classes thinned to an imbalance of {:g}", 1),
+        "image_size": ("resized to {}", None),
+        "value_range": ("values from {} as black to white", None),
+        "skip_bad_images": ("unreadable images left out", False),
+        "patch_size": ("patches of {} reordered", None),
+        "fixres_size": ("trained on crops of {}", None),
+        "model": ("{}", None),
+        "weights": ("weights: {}", "random"),
+    }
+    shown = settings | {
+        "label_noise": 100 * settings.get("label_noise", 0),
+        "image_size": "×".join(map(str, settings.get("image_size") or ())) or None,
+        "value_range": " to ".join(f"{end:g}" for end in settings.get("value_range") or ()) or None,
+    }
+    return [
+        phrase.format(shown[name])
+        for name, (phrase, neutral) in phrases.items()
+        if shown.get(name) not in (None, neutral)
+    ]
+
+
 def settings(plan: Record) -> dict[str, str]:
     return {
         name: text.listed(value) if isinstance(value, list) else str(value)

@@ -59,6 +59,7 @@ def write_report(folder: Path) -> Path:
             wording=findings,
             pictures=pictures,
             tables={table.__name__: table(results) for table in _TABLES},
+            subject=tables.subject(results.plan["settings"]),
             settings=tables.settings(results.plan),
         )
 

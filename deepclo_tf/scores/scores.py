@@ -51,7 +51,7 @@ class Scores:
             same = source._examples is examples
             self._reuse(source._saved(with_fingerprint=not same), "These scores")
         elif _is_file(source) and Path(source).suffix.lower() == ".npz":
-            self._reuse(read_saved(Path(source)), f"The scores in {source}")
+            self._reuse(read_saved(Path(source).expanduser()), f"The scores in {source}")
         else:
             values = self._compute(source, seed)
             if examples.origin and np.shape(values)[:1] == (examples.origin.size,):
@@ -103,11 +103,14 @@ class Scores:
                     f"{teacher.cache} holds {cached.name}, not {name}. Name another cache."
                 )
             return cached
-        losses, cost = teacher_losses(teacher, view)
+        losses, cost, earlier_seconds = teacher_losses(teacher, view)
         scores = cls(view.examples, losses)
         scores.name, scores.cost, scores._is_loss = name, cost, True
+        scores._earlier_seconds = earlier_seconds
         if teacher.cache is not None:
             scores.save(teacher.cache)
+            for fold in range(teacher.folds):
+                teacher.checkpoint(fold).unlink(missing_ok=True)
         return scores
 
     def _compute(self, source: Any, seed: int) -> Any:
@@ -115,9 +118,8 @@ class Scores:
         if isinstance(source, keras.Model):
             return Learner(source, examples, self.cost).difficulty(ids)
         if _is_file(source):
-            return read_values(
-                Path(source), examples.origin.size if examples.origin else len(examples)
-            )
+            origin = examples.source
+            return read_values(Path(source).expanduser(), origin.size, files=origin.files)
         if self.name == "teacher":
             raise InputError(
                 "A teacher is trained by a Course: read course.scores. Or pass a model."

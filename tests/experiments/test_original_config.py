@@ -168,7 +168,6 @@ def test_a_windows_folder_is_passed_over(settings_of, caplog):
         (ini(use_por="True", por_measure="bi"), "por_measure is bi, which is always 0"),
         (ini(syllabus_measure="entrpy"), "Unknown syllabus_measure.*Did you mean 'entropy'"),
         (ini(syllabus_measure=""), "use_clo is on, but syllabus_measure is empty"),
-        (ini(model="b16"), "Vision Transformer.*--model module:function"),
         (ini(model="mobilnet"), "Did you mean 'mobilenet'"),
         (ini(epoch=3), "Unknown key 'epoch'. Did you mean 'epochs'"),
         (ini(batch_size="8.5"), "batch_size must be a whole number"),

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,12 +31,14 @@ class Origin(NamedTuple):
     Attributes:
         whole, rows: the examples before any were held out, and each one's row among them.
         size, ids: the same for the user's own source, of which `whole` may itself be a part.
+        files: the file of each of the source's ids, if it has files.
     """
 
     whole: Examples
     rows: np.ndarray
     size: int
     ids: np.ndarray
+    files: Sequence[str] | None
 
 
 class Examples:
@@ -148,7 +151,7 @@ class Examples:
         taken = copy.copy(self)
         vars(taken).pop("fingerprint", None)
         taken._rows = np.asarray(ids) if self._rows is None else self._rows[ids]
-        origin = self.origin or Origin(self, np.arange(len(self)), len(self), np.arange(len(self)))
+        origin = self.source
         taken.origin = origin._replace(rows=origin.rows[ids], ids=origin.ids[ids])
         taken._size, taken.labels = len(ids), self.targets(ids)
         taken.classes = self.classes[ids] if self.has_classes else None
@@ -163,6 +166,17 @@ class Examples:
             np.float32
         )
         return twin
+
+    @property
+    def source(self) -> Origin:
+        """The `origin`, or these examples as their own."""
+        if self.origin:
+            return self.origin
+        rows = np.arange(len(self))
+        keys: Any = self._source.keys if isinstance(self._source, columns.Loaded) else [None]
+        are_paths = isinstance(keys[0], str | os.PathLike)
+        files = self.files or ([os.fspath(key) for key in keys] if are_paths else None)
+        return Origin(self, rows, len(self), rows, files)
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -1,9 +1,13 @@
 """Put an arm together from the library's public parts, as a user's script would."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
 import logging
 import operator
+import shutil
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf import models
+from deepclo_tf import files, models
 from deepclo_tf.costs import Cost
 from deepclo_tf.curricula.auto import Auto
 from deepclo_tf.curricula.local_to_global import LocalToGlobal
@@ -21,7 +25,8 @@ from deepclo_tf.curricula.selection import Selection
 from deepclo_tf.engine.course import Course
 from deepclo_tf.engine.curriculum import Curriculum, parts_of
 from deepclo_tf.errors import InputError, one_of, whole_number
-from deepclo_tf.experiments.runs import recipes
+from deepclo_tf.experiments import records
+from deepclo_tf.experiments.runs import fingerprints, recipes
 from deepclo_tf.experiments.runs.arms import TEACHER_OPTIONS, Arm, Part
 from deepclo_tf.experiments.runs.settings import RunSettings
 from deepclo_tf.experiments.runs.task import Task, in_batches
@@ -34,15 +39,50 @@ from deepclo_tf.syllabus.syllabus import Syllabus
 logger = logging.getLogger(__name__)
 
 
+class Teachers(contextlib.ExitStack):
+    """Where a run keeps its teachers' scores. Leave the block once they are trained.
+
+    Args:
+        own: the run's own copy, of its first teacher.
+        shared: in a comparison, the folder in which arms that need the same teacher find it.
+
+    Attributes:
+        waited: the seconds spent waiting for another process's teacher, which is charged anyway.
+    """
+
+    def __init__(self, own: Path, shared: Path | None) -> None:
+        super().__init__()
+        self._own, self._shared, self.waited = own, shared, 0.0
+        self._caches: dict[str, Path | None] = {}
+
+    def cache(self, made_of: Any) -> Path | None:
+        key, is_first = fingerprints.digest(made_of)[:16], not self._caches
+        if key in self._caches:
+            return self._caches[key]
+        if self._shared is None or (is_first and self._own.exists()):
+            return self._caches.setdefault(key, self._own if is_first else None)
+        started = time.perf_counter()
+        self.enter_context(records.locked(self._shared / key, wait=True))
+        self.waited += time.perf_counter() - started
+        return self._caches.setdefault(key, self._shared / key / "scores.npz")
+
+    def keep_own_copy(self) -> None:
+        if (first := next(iter(self._caches.values()), None)) and not self._own.exists():
+            with files.replacing(self._own) as scratch:
+                shutil.copyfile(first, scratch)
+
+
 class Assembly:
     """A course, and the syllabus and fitness check that the arm may add to it.
 
-    With no `cache` for a teacher's scores it is a rehearsal: all is checked and nothing trained.
+    With no `teachers` it is a rehearsal: all is checked and nothing trained.
     """
 
-    def __init__(self, arm: Arm, settings: RunSettings, task: Task, cache: Path | None) -> None:
+    def __init__(
+        self, arm: Arm, settings: RunSettings, task: Task, teachers: Teachers | None
+    ) -> None:
         self.arm, self.settings, self.task = arm, settings, task
-        self._cache, self._is_rehearsal = cache, cache is None
+        self._teachers, self._is_rehearsal = teachers, teachers is None
         if any(part[:2] == ("shuffle", "weighted") for part in arm.parts):
             task.examples = task.examples.weighted(
                 balancing_weights(task.examples.require_classes(arm.name))
@@ -117,11 +157,14 @@ class Assembly:
             )
         twin = copy.copy(own)
         vars(twin).update(state)
-        if self._is_rehearsal:
-            is_teacher = lambda v: isinstance(v, Teacher) or (isinstance(v, str) and v == "teacher")  # noqa: E731
-            vars(twin).update(
-                {key: Teacher(steps=1) for key, v in vars(own).items() if is_teacher(v)}
+        for key, value in vars(own).items():
+            is_named = (
+                isinstance(value, str)
+                and value == "teacher"
+                and isinstance(own, Pacing | Selection)
             )
+            if isinstance(value, Teacher) or is_named:
+                vars(twin)[key] = self._kept(Teacher() if is_named else value)
         return twin
 
     def _part(self, part: Part) -> Curriculum | None:
@@ -163,8 +206,7 @@ class Assembly:
         self, teacher: str | None = None, teacher_steps: int | None = None, folds: int = 1
     ) -> Any:
         if teacher is None:
-            cache, self._cache = self._cache, None
-            source = Teacher(steps=teacher_steps, folds=folds, cache=cache)
+            source = self._kept(Teacher(steps=teacher_steps, folds=folds))
         elif (teacher_steps, folds) != (None, 1):
             raise InputError("teacher= names a finished teacher, so omit teacher_steps and folds.")
         elif teacher.lower().endswith(".keras"):
@@ -174,6 +216,23 @@ class Assembly:
         else:
             return self._scores(teacher)
         return "random" if self._is_rehearsal else source
+
+    def _kept(self, teacher: Teacher) -> Teacher:
+        """Return the teacher with a place for its scores. In a rehearsal it takes one step."""
+        if self._teachers is None:
+            return Teacher(steps=1)
+        task, settings = self.task, self.settings
+        shape = getattr(task.model, "input_shape", None)
+        made_of = (
+            settings.seed,
+            settings.learning_rate,
+            teacher.steps or task.steps,
+            teacher.folds,
+        )
+        cache = teacher.cache or self._teachers.cache([made_of, task.examples.weights, shape])
+        return dataclasses.replace(
+            teacher, cache=cache, checkpoint_seconds=settings.checkpoint_seconds
+        )
 
     def _fitness_options(self) -> dict[str, Any] | None:
         given, steps = dict(self.arm.fitness), self.course.steps

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from deepclo_tf.errors import InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record
 from deepclo_tf.experiments.runs.settings import ADDED_LATER, NOT_IDENTIFYING, DataSettings
+
+TRACED_MODEL = "what the model computes"
 
 _CONTENTS = {
     "data_fingerprint": "the data's images or labels",
@@ -53,11 +56,26 @@ def check_same(folder: Path, stored: Record, wanted: Record) -> None:
     changes = changes or [
         f"{what} changed" for key, what in _CONTENTS.items() if stored.get(key) != wanted.get(key)
     ]
+    known, now = stored.get("details", {}), wanted.get("details", {})
+    changes = changes or [
+        f"{key.split(' with T')[0]} changed" for key in now if known.get(key, now[key]) != now[key]
+    ]
+    if not changes and any(key.startswith(TRACED_MODEL) for key in now.keys() - known.keys()):
+        warnings.warn(
+            "The folder was begun with other versions of the libraries, so an edit to your model "
+            "since then may go unnoticed. If you made one, choose another folder.",
+            stacklevel=2,
+        )
     if changes:
         raise InputError(
             f"{folder} holds another configuration: {'; '.join(changes)}. Nothing was changed. "
             "Choose another output folder."
         )
+
+
+def rules_of(stored: Record | None) -> int:
+    """Return 1 for a folder of the first release, whose splits and weight decay it keeps."""
+    return stored.get("rules", 1) if stored else 2
 
 
 def check_unused(folder: Path, own_file: str) -> None:

@@ -1,6 +1,7 @@
 """Image classification by a recipe: the task of the command line."""
 
 import functools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ import tensorflow as tf
 
 from deepclo_tf import datasets, files, models
 from deepclo_tf._compat import distribution, versions
-from deepclo_tf.datasets import Data, Split, augment
+from deepclo_tf.datasets import Data, Split, augment, pixels, source
+from deepclo_tf.datasets.data import Images
 from deepclo_tf.datasets.prepare import fingerprint, prepare
 from deepclo_tf.engine.course import Course
 from deepclo_tf.engine.curriculum import Curriculum, overriding, parts_of
@@ -24,14 +26,18 @@ from deepclo_tf.experiments.runs import fingerprints, recipes, task
 from deepclo_tf.experiments.runs.arms import Arm
 from deepclo_tf.experiments.runs.recipes import AnySettings
 from deepclo_tf.experiments.runs.settings import (
+    TABLE_SETTINGS,
     ComparisonSettings,
     DataSettings,
     RunSettings,
     Settings,
 )
+from deepclo_tf.models import features, zoo
 from deepclo_tf.models.fixres import at_resolution, freeze_for_fixres
 from deepclo_tf.models.original_head import build_with_original_head
 from deepclo_tf.syllabus.patches import order_patches
+
+logger = logging.getLogger(__name__)
 
 Preprocess = Callable[[tf.Tensor], tf.Tensor]
 
@@ -40,9 +46,11 @@ _FIXRES_RATE = 0.05
 
 
 class ImageStudy(task.Study):
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self.precision = settings, settings.precision
-        self.loaded = load(settings)
+    def __init__(self, settings: Settings, rules: int) -> None:
+        self._settings, self.precision, self.rules = settings, settings.precision, rules
+        self.loaded = (
+            load(settings) if rules > 1 or settings.labels else _as_first_released(settings)
+        )
         names, shape = self.loaded.class_names, self.loaded.image_shape
         if settings.num_classes not in (None, len(names)):
             raise InputError(
@@ -61,6 +69,8 @@ class ImageStudy(task.Study):
                 ),
                 "class_names": names,
                 "image_shape": shape,
+                "rules": rules,
+                "details": _details(resolved, model, shape),
             }
 
     def prepared(self, seed: int) -> Data:
@@ -94,7 +104,8 @@ class ImageTask(task.Task):
         self._settings, self._positive = settings, study.positive_class
         self._data = data = study.prepared(settings.seed)
         self.model = _model_for(arm, settings, data)
-        compile_model(self.model, settings)
+        self._rules = study.rules
+        compile_model(self.model, settings, self._rules)
         preprocess = preprocessing(settings, settings.fixres_size)
         self.examples = Examples(data.train.images, data.train.labels, preprocess=preprocess)
         self.examples.origin = _origin(study.loaded, data.train)
@@ -118,7 +129,7 @@ class ImageTask(task.Task):
         }
 
     def validate(self) -> tuple[Record, np.ndarray]:
-        logits, labels = self._predictor(self._watched), self._watched.labels
+        logits, labels = self._predictor(self._watched.images), self._watched.labels
         logs = predictions.log_probabilities(logits, True)
         loss, is_right = -logs[np.arange(len(logs)), labels], logs.argmax(axis=1) == labels
         return {"val_loss": float(loss.mean()), "val_accuracy": float(is_right.mean())}, logits
@@ -151,7 +162,7 @@ class ImageTask(task.Task):
         keras.utils.set_random_seed(self._settings.seed)
         model = at_resolution(self.model, self._data.image_shape)
         freeze_for_fixres(model)
-        compile_model(model, self._settings)
+        compile_model(model, self._settings, self._rules)
         return model
 
     def finish(self, course: Course, folder: RunFolder, *, is_trial: bool) -> Record | None:
@@ -159,7 +170,7 @@ class ImageTask(task.Task):
         splits: dict[str, Any] = {"validation": data.validation} | (
             {} if is_trial else {"test": data.test}
         )
-        predicted = {name: predictor.probabilities(split) for name, split in splits.items()}
+        predicted = {name: predictor.probabilities(split.images) for name, split in splits.items()}
         if not all(np.isfinite(each).all() for each in predicted.values()):
             return None
         if not is_trial:
@@ -185,31 +196,65 @@ class ImageTask(task.Task):
 
 
 class Predictor:
-    """A model's logits for the images of a split, read a batch at a time."""
+    """A model's logits for images that are read a batch at a time."""
 
     def __init__(self, model: keras.Model, preprocess: Preprocess) -> None:
-        self.forward = predictions.forward_pass(model, preprocess)
+        self._forward = predictions.forward_pass(model, preprocess)
         self._strategy = model.distribute_strategy
 
-    def __call__(self, split: Split) -> np.ndarray:
-        size = int(np.clip(2**20 // np.prod(split.images.shape[1:]), 4, 512))
-        batches = np.array_split(np.arange(len(split)), -(-len(split) // size))
-        logits = np.concatenate([self.forward(split.images[rows]) for rows in batches])
+    def __call__(self, images: Images) -> np.ndarray:
+        size = int(np.clip(2**20 // np.prod(images.shape[1:]), 4, 512))
+        batches = np.array_split(np.arange(len(images)), -(-len(images) // size))
+        logits = np.concatenate([self._forward(images[rows]) for rows in batches])
         return distribution.from_chief(self._strategy, logits)
 
-    def probabilities(self, split: Split) -> np.ndarray:
-        return np.exp(predictions.log_probabilities(self(split), True)).astype(np.float32)
+    def probabilities(self, images: Images) -> np.ndarray:
+        return np.exp(predictions.log_probabilities(self(images), True)).astype(np.float32)
 
 
 def load(settings: DataSettings) -> Data:
+    table = {name: getattr(settings, name) for name in TABLE_SETTINGS}
+    return datasets.load(settings.data, **_reading(settings), **table)
+
+
+def _reading(settings: DataSettings) -> dict[str, Any]:
     size: Any = settings.image_size
-    return datasets.load(
-        settings.data,
-        image_size=size[0] if size and len(size) == 1 else size,
-        value_range=settings.value_range,
-        skip_bad_images=settings.skip_bad_images,
-        test_data=settings.test_data,
-    )
+    options = {
+        name: getattr(settings, name) for name in ("value_range", "skip_bad_images", "test_data")
+    }
+    return options | {"image_size": size[0] if size and len(size) == 1 else size}
+
+
+def _as_first_released(settings: Settings) -> Data:
+    data = source.load_as_released(settings.data, **_reading(settings))
+    digests = np.concatenate([pixels.digests(split.images) for split in (data.train, data.test)])
+    if copies := len(digests) - len(np.unique(digests)):
+        logger.warning(
+            "This folder keeps the splits that it began with, which %d duplicate images may cross. "
+            "A new folder keeps them together.",
+            copies,
+        )
+    if recipes.decays_weights(settings.optimizer or ""):
+        logger.warning("This folder keeps the further weight decay of 0.004 that it began with.")
+    return data
+
+
+def _details(settings: Settings, own: keras.Model | None, shape: Sequence[int]) -> Record:
+    weights = fingerprints.of_files([settings.model, settings.weights])
+    if zoo.wants_checkpoint(settings.weights):
+        is_named = zoo.wants_pretrained(settings.weights)
+        weights = features.identity(settings.model if is_named else settings.weights)
+    details = {
+        "the model's file or weights": weights,
+        "augment": fingerprints.digest(settings.augment),
+    }
+    if own is not None:
+        size = [settings.fixres_size] * 2 if settings.fixres_size else shape[:2]
+        images = np.zeros((2, *size, shape[-1]), "float32")
+        details[fingerprints.MODEL_KEY] = fingerprints.of_model(
+            own, lambda: (own(tf.constant(images), training=True), own.losses)
+        )
+    return details
 
 
 def build_model(
@@ -231,11 +276,20 @@ def build_model(
     return models.build(settings.model, variable_size=variable_size, **wanted)
 
 
-def compile_model(model: keras.Model, settings: Settings) -> None:
-    nesterov = settings.recipe == "default"
-    optimizer = recipes.optimizer(settings.optimizer, settings.learning_rate, nesterov=nesterov)
-    if settings.weight_decay:
-        kernels = [weight for weight in model.trainable_weights if len(weight.shape) > 1]
+def compile_model(model: keras.Model, settings: Settings, rules: int) -> None:
+    is_decoupled = rules > 1 and recipes.decays_weights(settings.optimizer)
+    optimizer = recipes.optimizer(
+        settings.optimizer,
+        settings.learning_rate,
+        nesterov=settings.recipe == "default",
+        weight_decay=settings.weight_decay if is_decoupled else None,
+    )
+    kernels = [weight for weight in model.trainable_weights if len(weight.shape) > 1]
+    if is_decoupled:
+        optimizer.exclude_from_weight_decay(
+            [w for w in model.trainable_weights if len(w.shape) < 2]
+        )
+    elif settings.weight_decay:
         versions.penalise(model, kernels, keras.regularizers.L2(settings.weight_decay / 2))
     xla = {} if settings.jit_compile is None else {"jit_compile": settings.jit_compile}
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), **xla)
@@ -280,7 +334,7 @@ def _origin(loaded: Data, train: Split) -> Origin:
     carved = [ids for ids in held if not np.isin(ids, whole.ids).any()]
     rows = np.argsort(whole.ids)[np.searchsorted(np.sort(whole.ids), train.ids)]
     size = int(np.concatenate([whole.ids, *carved]).max()) + 1
-    return Origin(Examples(whole.images, whole.labels), rows, size, train.ids)
+    return Origin(Examples(whole.images, whole.labels), rows, size, train.ids, whole.files)
 
 
 def _then(first: Callable[..., Any] | None, second: Callable[..., Any]) -> Callable[..., Any]:

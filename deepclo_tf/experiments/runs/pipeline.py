@@ -1,7 +1,6 @@
 """The user's own pipeline: their `Examples`, and a model compiled with their loss and metric."""
 
 import dataclasses
-import hashlib
 import inspect
 import math
 import re
@@ -14,7 +13,7 @@ import tensorflow as tf
 
 from deepclo_tf import files
 from deepclo_tf._compat import versions
-from deepclo_tf.datasets import Split, augment
+from deepclo_tf.datasets import Split, augment, pixels
 from deepclo_tf.datasets.splitting import TEST_FRACTION, hold_out
 from deepclo_tf.engine.course import Course
 from deepclo_tf.engine.task.examples import Examples
@@ -43,7 +42,7 @@ _LOWER = re.compile(
 )
 
 
-def study_of(settings: Settings) -> task.Study:
+def study_of(settings: Settings, rules: int) -> task.Study:
     """Return the user's own pipeline if `model` brings one, and otherwise our recipe's."""
     has_examples = isinstance(settings.data, Examples)
     if callable(settings.model) and not isinstance(settings.model, keras.Model):
@@ -54,7 +53,7 @@ def study_of(settings: Settings) -> task.Study:
             "With Examples, model must be a function that returns a new compiled model. For a "
             'network of the zoo, give data={"x_train": images, "y_train": labels}.'
         )
-    return images.ImageStudy(settings)
+    return images.ImageStudy(settings, rules)
 
 
 class PipelineStudy(task.Study):
@@ -76,12 +75,26 @@ class PipelineStudy(task.Study):
             model = self.build(seed=0)
             sample = self.test.take(np.arange(min(2, len(self.test))))
             self._metrics = [*scores_of(model, sample, settings)]
+            inputs, targets, *_ = next(iter(_batches(sample, settings)))
+
+            def forward() -> Any:
+                return model.compute_loss(inputs, targets, model(inputs, training=True))
+
+            details = {
+                fingerprints.MODEL_KEY: fingerprints.of_model(
+                    model, forward, model.get_compile_config(), type(model).train_step
+                ),
+                "augment": fingerprints.digest(settings.augment),
+                "preprocess": fingerprints.digest([each and each.preprocess for each in splits]),
+            }
             self.identity = {
                 "data_fingerprint": fingerprints.digest(
                     [e and (e.fingerprint, e.weights) for e in splits]
                 ),
                 "model_fingerprint": fingerprints.of_layers(model),
                 "class_names": self._train.class_names or (),
+                "rules": 2,
+                "details": details,
             }
 
     def build(self, seed: int) -> keras.Model:
@@ -253,8 +266,6 @@ def _held_out(
         strata = examples.classes
     if examples.has_images:
         rows = (row for chunk in examples.chunks(ids) for row in examples.inputs(chunk))
-        digests = np.frombuffer(
-            b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows), "<u8"
-        )
-    kept, held = hold_out(Split(ids, strata, ids), fraction, rng, digests=digests)
+        digests = np.frombuffer(b"".join(map(pixels.digest, rows)), "<u8")
+    kept, held = hold_out(Split(ids, strata, ids, digests=digests), fraction, rng)
     return examples.take(kept.ids), examples.take(held.ids)

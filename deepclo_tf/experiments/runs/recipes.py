@@ -15,7 +15,13 @@ import tensorflow as tf
 from deepclo_tf._compat import versions
 from deepclo_tf.errors import InputError, one_of
 from deepclo_tf.experiments.runs.settings import Settings
-from deepclo_tf.models.zoo import ZOO
+from deepclo_tf.models.zoo import (
+    PRETRAINED,
+    ZOO,
+    fine_tuning_optimizer,
+    fine_tuning_rate,
+    wants_checkpoint,
+)
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
 Schedule = Callable[[int, int], float]
@@ -46,6 +52,10 @@ def resolved(settings: AnySettings, examples: int, channels: int) -> AnySettings
     known = ZOO.get(str(settings.model).lower())
     if settings.recipe == "original" and known and known.has_imagenet_weights:
         recipe["weights"] = "imagenet"
+    elif settings.recipe == "original" and str(settings.model).lower() in PRETRAINED:
+        recipe["weights"] = "pretrained"
+    if settings.recipe == "default" and _is_fine_tuning(settings):
+        recipe["optimizer"] = fine_tuning_optimizer(settings.model)
     filled = {key: value for key, value in recipe.items() if getattr(settings, key) is None}
     filled.pop("batch_size", None)
     settings = with_length(dataclasses.replace(settings, **filled), examples)
@@ -100,7 +110,13 @@ def _after_plateaus(rate: float, accuracies: tuple[float, ...]) -> float:
     return float(np.array(plateau.model.optimizer.learning_rate))
 
 
+def _is_fine_tuning(settings: Settings) -> bool:
+    return wants_checkpoint(settings.weights) and str(settings.model).lower() in PRETRAINED
+
+
 def _default_rate(settings: Settings) -> float:
+    if _is_fine_tuning(settings):
+        return fine_tuning_rate(settings.model, settings.optimizer, settings.batch_size)
     is_small = str(settings.model).lower() in ("small_cnn", "resnet20")
     is_trained = settings.weights != "random" or str(settings.model).endswith(".keras")
     caution = 0.05 if is_trained else 1 if is_small else 0.25
@@ -109,7 +125,9 @@ def _default_rate(settings: Settings) -> float:
     return float(f"{caution * rate:.3g}")
 
 
-def optimizer(name: str, learning_rate: float, *, nesterov: bool) -> Any:
+def optimizer(
+    name: str, learning_rate: float, *, nesterov: bool, weight_decay: float | None = None
+) -> Any:
     """Return any Keras optimizer, or with `addons:NAME` any of TensorFlow Addons."""
     if is_addons := name.lower().startswith(_ADDONS):
         kinds = versions.addons_optimizers()
@@ -130,4 +148,11 @@ def optimizer(name: str, learning_rate: float, *, nesterov: bool) -> Any:
     # The run's weight decay is already in the loss.
     if (decay := parameters.get("weight_decay")) and decay.default is decay.empty:
         options["weight_decay"] = 0.0
+    if weight_decay is not None:
+        options |= {key: weight_decay for key in parameters if key.endswith("weight_decay")}
     return kinds[name](**options)
+
+
+def decays_weights(optimizer: str) -> bool:
+    """Tell whether an optimizer has a weight decay of its own, apart from the loss."""
+    return optimizer.strip().lower() in ("adamw", "muon")

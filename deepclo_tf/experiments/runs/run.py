@@ -11,7 +11,7 @@ from deepclo_tf.errors import DivergedError, InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record, RunFolder
 from deepclo_tf.experiments.runs import arms, cluster, fingerprints, identity
-from deepclo_tf.experiments.runs.assembly import Assembly
+from deepclo_tf.experiments.runs.assembly import Assembly, Teachers
 from deepclo_tf.experiments.runs.images import ImageStudy
 from deepclo_tf.experiments.runs.progress import Progress
 from deepclo_tf.experiments.runs.settings import RunSettings
@@ -26,7 +26,9 @@ def train(settings: RunSettings, out: Path) -> Record:
     """Train one model, or finish training it, and return its result."""
     arm = arms.parse(settings.curriculum)
     with cluster.joined(out) as folder:
-        run = Run(ImageStudy(settings), arm, settings, RunFolder(folder))
+        identity.check_unused(folder, "config.json")
+        stored = RunFolder(folder).config() if (folder / "config.json").exists() else None
+        run = Run(ImageStudy(settings, identity.rules_of(stored)), arm, settings, RunFolder(folder))
         cluster.check_agreement(identity.essence(run.config()))
         run.check_folder()
         if not run.folder.is_over:
@@ -35,7 +37,10 @@ def train(settings: RunSettings, out: Path) -> Record:
 
 
 class Run:
-    """A tuning trial (`is_trial`) never reads the test set, and keeps no model."""
+    """A tuning trial (`is_trial`) never reads the test set, and keeps no model.
+
+    Runs with the same folder of `teachers` share those that are alike.
+    """
 
     def __init__(
         self,
@@ -45,9 +50,10 @@ class Run:
         folder: RunFolder,
         *,
         is_trial: bool = False,
+        teachers: Path | None = None,
     ) -> None:
         self._study, self.folder, self._is_trial = study, folder, is_trial
-        self.arm = arm
+        self.arm, self._teachers = arm, teachers
         settings = study.resolved(settings, settings.seed)
         self.settings = dataclasses.replace(
             settings,
@@ -72,7 +78,7 @@ class Run:
         if self.settings.tensorboard and not importlib.util.find_spec("tensorboard"):
             raise InputError("TensorBoard logs need TensorBoard. Run: pip install tensorboard")
         with fresh_session(self._study.precision):
-            assembly = self._assemble(cache=None)
+            assembly = self._assemble(None)
             assembly.dataset()
             assembly.fitness(assembly.measure_baseline())
             assembly.task.rehearse()
@@ -108,8 +114,10 @@ class Run:
     def _train(self, progress: Progress) -> None:
         started = time.perf_counter()
         try:
-            assembly = self._assemble(cache=self.folder / "scores.npz")
-            trainer = Trainer(assembly, self.folder, progress, started)
+            with Teachers(self.folder / "scores.npz", self._teachers) as teachers:
+                assembly = self._assemble(teachers)
+                teachers.keep_own_copy()
+            trainer = Trainer(assembly, self.folder, progress, started + teachers.waited)
         except DivergedError:
             records.write_lines(self.folder / "history.jsonl", [])
             costs = {purpose: Cost() for purpose in PURPOSES}
@@ -121,8 +129,10 @@ class Run:
         if trainer.was_interrupted:
             raise KeyboardInterrupt
 
-    def _assemble(self, cache: Path | None) -> Assembly:
-        return Assembly(self.arm, self.settings, self._study.task(self.settings, self.arm), cache)
+    def _assemble(self, teachers: Teachers | None) -> Assembly:
+        return Assembly(
+            self.arm, self.settings, self._study.task(self.settings, self.arm), teachers
+        )
 
     def _finished(self, assembly: Assembly, trainer: Trainer) -> Record:
         """Write what a run leaves beside its result, and return that result."""
@@ -169,4 +179,5 @@ class Run:
             "settings": identity.described(self.settings, RunSettings),
             **self._study.identity,
             "file_fingerprints": read,
+            "details": self._study.identity["details"] | fingerprints.of_arm(self.arm),
         }

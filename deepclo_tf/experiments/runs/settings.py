@@ -86,6 +86,10 @@ _SOURCE = text(
 )
 
 
+_COLUMN = text("NAME", or_else=lambda value: value == "")
+TABLE_SETTINGS = ("labels", "file_column", "label_column", "split_column", "group_column")
+
+
 def _like(settings: Any, name: str) -> Any:
     field = settings.__dataclass_fields__[name]
     return option(field.default, **field.metadata)
@@ -100,6 +104,15 @@ class DataSettings:
         None, several(number("(-inf, inf)"), 2), "black and white, unless images are uint8"
     )
     skip_bad_images: bool = option(False, SWITCH, "leave out a folder's unreadable images")
+    labels: Any = option(None, text("TABLE"), "a CSV file that labels the images by name or row")
+    file_column: Any = option(None, text("NAME"), "the table's column of files, if unusual")
+    label_column: Any = option(None, text("NAME"), "its column of classes, if unusual")
+    split_column: Any = option(
+        None, _COLUMN, "its column of train, validation or test; '' for none"
+    )
+    group_column: Any = option(
+        None, _COLUMN, "its column of groups that no split may cut; '' for none"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +141,9 @@ class Settings(DataSettings):
         text("M", or_else=callable),
         "a name from `deepclo list`, file.keras or module:function",
     )
-    weights: Any = option(None, text("W"), "random (default), imagenet or a weights file")
+    weights: Any = option(
+        None, text("W"), "random (default), pretrained, hf://owner/name, imagenet or a file"
+    )
     pooling: str = option("avg", choice("avg", "max"), "before the original recipe's head")
     recipe: str = option("default", choice("default", "paper", "original"), "defaults for the rest")
     steps: Any = option(None, whole(), "gradient steps that the final model keeps")
@@ -139,7 +154,11 @@ class Settings(DataSettings):
     schedule: Any = option(
         None, choice("triangular", "exponential", "plateau", "constant"), "default: triangular"
     )
-    weight_decay: Any = option(None, number("[0, inf)"), "L2 penalty on kernels (default: 5e-4)")
+    weight_decay: Any = option(
+        None,
+        number("[0, inf)"),
+        "L2 penalty on kernels, or adamw's and muon's own decay (default: 5e-4)",
+    )
     fixres_size: Any = option(
         None, whole(), "train on crops of this side, then FixRes at full size"
     )
@@ -185,6 +204,22 @@ class EvaluationSettings:
     value_range: Any = _like(DataSettings, "value_range")
     skip_bad_images: bool = _like(DataSettings, "skip_bad_images")
     positive_class: Any = _like(Settings, "positive_class")
+    labels: Any = _like(DataSettings, "labels")
+    file_column: Any = _like(DataSettings, "file_column")
+    label_column: Any = _like(DataSettings, "label_column")
+    split_column: Any = _like(DataSettings, "split_column")
+    group_column: Any = _like(DataSettings, "group_column")
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictionSettings:
+    value_range: Any = option(
+        None, several(number("(-inf, inf)"), 2), "black and white (default: as in training)"
+    )
+    skip_bad_images: bool = _like(DataSettings, "skip_bad_images")
+    model: Any = option(
+        None, text("M", or_else=callable), "module:function, if the run's model has custom layers"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,4 +235,4 @@ NOT_IDENTIFYING = frozenset(
     + ["num_classes", "checkpoint_seconds", "tensorboard"]
 )
 # Added since the first release. While unset, they leave the default folder's name as it was.
-ADDED_LATER = frozenset(["jit_compile"])
+ADDED_LATER = frozenset(["jit_compile", *TABLE_SETTINGS])

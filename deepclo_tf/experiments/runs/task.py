@@ -108,16 +108,21 @@ def in_batches(examples: Examples, batch_size: int) -> tf.data.Dataset:
 def fresh_session(precision: str | None = None) -> Iterator[None]:
     """Train under a dtype policy, and leave neither it nor the models' graphs behind."""
     before = keras.mixed_precision.global_policy()
+    _clear_session()
     keras.mixed_precision.set_global_policy(precision or before)
     tf.get_logger().addFilter(_is_not_about_retracing)
     try:
         yield
     finally:
         tf.get_logger().removeFilter(_is_not_about_retracing)
-        # Clearing would also forget the scope of a cluster, which runs only once anyway.
-        if not tf.distribute.has_strategy():
-            keras.backend.clear_session()
+        _clear_session()
         keras.mixed_precision.set_global_policy(before)
+
+
+def _clear_session() -> None:
+    # Clearing would also forget the scope of a cluster, which runs only once anyway.
+    if not tf.distribute.has_strategy():
+        keras.backend.clear_session()
 
 
 def _is_not_about_retracing(record: logging.LogRecord) -> bool:
