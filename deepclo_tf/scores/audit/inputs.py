@@ -88,7 +88,7 @@ def _of_one_kind(values: np.ndarray) -> np.ndarray:
 
 
 def _numbered(values: np.ndarray, columns: int | None) -> list[str] | None:
-    """Name the classes 0, 1, ... where labels are columns, so that an unused one keeps its place."""
+    """Name the classes 0, 1, ... where labels are columns, so an unused one keeps its place."""
     if values.ndim == 2 and values.shape[1] > 1:
         return list(map(str, range(values.shape[1])))
     if columns and values.dtype.kind in "iuf" and 0 <= values.min() <= values.max() < columns:

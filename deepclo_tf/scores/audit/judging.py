@@ -12,14 +12,15 @@ from deepclo_tf import text
 from deepclo_tf.costs import Cost
 from deepclo_tf.errors import InputError, whole_number
 from deepclo_tf.scores.audit import inputs, neighbours, probe
-from deepclo_tf.scores.audit.noise import estimate_noise
+from deepclo_tf.scores.audit.noise import Noise, estimate_noise
 from deepclo_tf.scores.audit.result import Audit
 from deepclo_tf.scores.features import DEFAULT_BACKBONE, checked_images, embed
 
 FEWEST_EXAMPLES = 10
 LEAST_AUC = 0.6
-LEAST_SKILL = 0.6
+LEAST_SKILL, GOOD_SKILL = 0.72, 0.82  # Accuracy, on a scale from chance (0) to perfect (1).
 MOST_WRONG = 0.6
+_REMEDY = "Nothing is flagged. Try another backbone, larger images or more examples."
 
 
 def audit(
@@ -58,9 +59,8 @@ def audit(
     sources = {"images": images, "features": features, "probabilities": probabilities}
     given = [name for name, source in sources.items() if source is not None]
     if len(given) != 1:
-        raise InputError(
-            f"Give one of images, features and probabilities; received {text.listed(given) or 'none'}."
-        )
+        received = text.listed(given) or "none"
+        raise InputError(f"Give one of images, features and probabilities; received {received}.")
     seed = whole_number("seed", seed, least=0)
     cost = Cost()
     if probabilities is not None:
@@ -146,17 +146,14 @@ def judge(evidence: Evidence, cost: Cost, known: np.ndarray | None = None) -> Au
     posteriors = np.eye(len(evidence.class_names), dtype=np.float32)[labels]
     if judged.any():
         noise = estimate_noise(probabilities[judged], labels[judged])
-        doubt = _doubt(noise.accuracy, noise.posteriors, labels[judged]) if is_unsettled else None
-        if doubt:
-            judged, notes = np.zeros_like(judged), [doubt]
+        is_sound, remarks = _soundness(noise, labels[judged]) if is_unsettled else (True, [])
+        if is_sound:
+            posteriors[judged], notes = noise.posteriors, notes + remarks
         else:
-            posteriors[judged] = noise.posteriors
+            judged, notes = np.zeros_like(judged), remarks
     return Audit(
         **vars(evidence), posteriors=posteriors, judged=judged, notes=tuple(notes), cost=cost
     )
-
-
-_REMEDY = "Nothing is flagged. Try another backbone, larger images or more examples."
 
 
 def _known_classes(evidence: Evidence) -> tuple[np.ndarray, list[str]]:
@@ -189,17 +186,18 @@ def _known_classes(evidence: Evidence) -> tuple[np.ndarray, list[str]]:
     ]
 
 
-def _doubt(accuracy: float, posteriors: np.ndarray, labels: np.ndarray) -> str | None:
-    """Return why the estimate cannot be trusted, if it cannot."""
+def _soundness(noise: Noise, labels: np.ndarray) -> tuple[bool, list[str]]:
+    """Return whether the estimate can be used, and any reservation about it."""
     chance = 1 / len(np.unique(labels))
-    if (accuracy - chance) / (1 - chance) < LEAST_SKILL:
-        return (
-            "The probe cannot tell the classes apart well enough: it would get only about "
-            f"{accuracy:.0%} of true labels right. {_REMEDY}"
-        )
-    if 1 - posteriors[np.arange(len(labels)), labels].mean() > MOST_WRONG:
-        return f"Either most labels are wrong or the probe cannot tell the classes apart. {_REMEDY}"
-    return None
+    skill = (noise.accuracy - chance) / (1 - chance)
+    weakness = f"it would get at best about {noise.accuracy:.0%} of true labels right"
+    if skill < LEAST_SKILL:
+        return False, [f"The probe cannot tell the classes apart well: {weakness}. {_REMEDY}"]
+    if 1 - noise.posteriors[np.arange(len(labels)), labels].mean() > MOST_WRONG:
+        return False, [f"Most labels are wrong, or the classes cannot be told apart. {_REMEDY}"]
+    if skill < GOOD_SKILL:
+        return True, [f"The probe is weak: {weakness}. Some flags will be its own mistakes."]
+    return True, []
 
 
 def _some(names: Sequence[str], most: int = 8) -> str:

@@ -10,8 +10,10 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 NEIGHBOURS = 10
-DUPLICATE_DISTANCE = 0.15  # Of the median squared distance to the tenth neighbour.
-OUTLIER_FENCE = 2.5  # Interquartile ranges above the upper quartile.
+DUPLICATE_DISTANCE = 0.2  # Of the median squared distance to the tenth neighbour.
+# Interquartile ranges above the upper quartile. Below Tukey's 1.5, as distances in many dimensions
+# level off: among flower photos, a bridge and a limousine lie at about 1.
+OUTLIER_FENCE = 0.8
 _CELL = 500
 _CELLS_SEARCHED = 6
 _BLOCK = 2**22
@@ -22,7 +24,7 @@ def survey(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
 
     Returns:
         A number for each example, which its near-duplicates share; and the rows of the outliers,
-        farthest first.
+        farthest first and about one in a hundred at most.
     """
     seen: dict[int, int] = {}
     # Exact copies are searched once, so that thousands of blank images cannot fill one cell.
@@ -43,7 +45,8 @@ def survey(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
     remoteness = np.sqrt(distances).mean(axis=1)
     lower, upper = np.quantile(remoteness, [0.25, 0.75])
     outliers = np.flatnonzero(remoteness[place] > upper + OUTLIER_FENCE * (upper - lower))
-    return groups[place], outliers[np.argsort(-remoteness[place[outliers]], kind="stable")]
+    outliers = outliers[np.argsort(-remoteness[place[outliers]], kind="stable")]
+    return groups[place], outliers[: 1 + len(place) // 100]
 
 
 def nearest(points: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

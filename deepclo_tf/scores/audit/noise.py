@@ -20,11 +20,9 @@ import numpy as np
 from scipy import optimize
 from scipy.special import softmax
 
-MAX_DEPENDENCE = 0.6
-_TABLE_SPREAD = 1.5  # Prior standard deviations: of log T about one shared rate,
-_SCALE_SPREAD = 0.1  # of log a about one shared scale,
-_BIAS_SPREAD = 0.3  # and of b.
-_SCEPTICISM = 0.0
+MAX_DEPENDENCE = 0.6  # With more, the predictions' own errors would pass for wrong labels.
+# Standard deviations of the priors. Each class departs from one shared scale and rate.
+_SPREADS = {"γ": np.inf, "scale": 0.25, "rate": 3.0, "log a": 0.1, "b": 0.3, "log T": 1.5}
 _MOST_CELLS = 400_000  # Examples × classes that a fit looks at.
 
 
@@ -36,7 +34,7 @@ class Noise:
         posteriors: P(true class | image, label), (N, classes).
         table: P(label j | true class i) at [i, j], averaged over the images.
         dependence: γ, for z scaled to unit spread.
-        accuracy: the balanced accuracy that the predictions should have on the true classes.
+        accuracy: the accuracy that the predictions should have on the true classes.
     """
 
     posteriors: np.ndarray
@@ -61,9 +59,7 @@ def estimate_noise(probabilities: np.ndarray, labels: np.ndarray) -> Noise:
     return noise_from_scores(np.log((probabilities / shares).clip(min=1e-9)), labels)
 
 
-def noise_from_scores(
-    scores: np.ndarray, labels: np.ndarray, *, max_dependence: float | None = None
-) -> Noise:
+def noise_from_scores(scores: np.ndarray, labels: np.ndarray) -> Noise:
     """As `estimate_noise`, from z on any scale."""
     count, classes = scores.shape
     z = np.ascontiguousarray(scores.T, np.float32)
@@ -73,7 +69,7 @@ def noise_from_scores(
     shares = (np.bincount(labels, minlength=classes) + 0.5) / (count + classes / 2)
     sample = np.random.default_rng(0).permutation(count)[: max(_MOST_CELLS // classes, 20_000)]
     fit = _Likelihood(np.ascontiguousarray(z[:, sample]), labels[sample], shares)
-    best = fit.maximise(MAX_DEPENDENCE if max_dependence is None else max_dependence)
+    best = fit.maximise()
     found = _Likelihood(z, labels, shares).terms(best)
     is_top = found.prior == found.prior.max(axis=0)
     recall = (found.prior * is_top / is_top.sum(axis=0)).sum(axis=1) / found.prior.sum(axis=1)
@@ -103,16 +99,15 @@ class _Terms(NamedTuple):
 
 
 class _Likelihood:
-    """Of the vector (γ, log scale, log rate, each log a, each b, each log T)."""
+    """Of a vector of parameters, in the order of `_SPREADS`."""
 
     def __init__(self, z: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> None:
         self.z, self.labels, self.shares = z, labels, shares
         classes = len(shares)
         self.given = (labels == np.arange(classes)[:, None]).astype(np.float32)
         self.is_wrong = 1 - np.eye(classes)
-        spreads = [np.inf, 2.0, 3.0, _SCALE_SPREAD, _BIAS_SPREAD, _TABLE_SPREAD]
         self.sizes = [1, 1, 1, classes, classes, classes**2]
-        self.precision = np.repeat(spreads, self.sizes) ** -2.0
+        self.precision = np.repeat(list(_SPREADS.values()), self.sizes) ** -2.0
 
     def terms(self, vector: np.ndarray) -> _Terms:
         dependence, scale, rate, scales, biases, cells = np.split(
@@ -146,7 +141,7 @@ class _Likelihood:
         pull = self.precision * vector
         return pull @ vector / 2 - np.log(at.likelihood).sum(dtype=float), pull - gradient
 
-    def maximise(self, max_dependence: float) -> np.ndarray:
+    def maximise(self) -> np.ndarray:
         # L-BFGS needs far fewer steps when a unit of every parameter matters about equally.
         informed = np.repeat(0.1 * len(self.labels) / np.array(self.sizes), self.sizes)
         unit = (informed + self.precision) ** -0.5
@@ -156,7 +151,7 @@ class _Likelihood:
             return value, gradient * unit
 
         lower, upper = np.full(len(unit), -np.inf), np.full(len(unit), np.inf)
-        lower[0], upper[0] = 0, max(max_dependence, 1e-9) / unit[0]
+        lower[0], upper[0] = 0, MAX_DEPENDENCE / unit[0]
         found = optimize.minimize(
             scaled,
             np.zeros(len(unit)),

@@ -14,9 +14,7 @@ from deepclo_tf.scores.audit.noise import noise_from_scores
 FOLDS = 5
 LANDMARKS = 768
 ROUNDS = 2
-PENALTY = 0.1
-WIDTH = 1.0
-INNER = 0.0
+PENALTY = 0.2
 _RIDGES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _BLOCK = 4096
 
@@ -36,7 +34,7 @@ class Probe:
 
 
 def on_sphere(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Centre the rows and scale each to length 1. `centre` has one coordinate more: see below."""
+    """Centre the rows and scale each to length 1."""
     points = np.zeros((len(features), len(centre)), np.float32)
     points[:, :-1] = features
     points -= centre
@@ -107,14 +105,13 @@ def cross_predict(
 
 
 def fit_logistic(
-    inputs: np.ndarray, targets: np.ndarray, penalty: float | None = None
+    inputs: np.ndarray, targets: np.ndarray, penalty: float = PENALTY
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise Σ cross-entropy + penalty ‖weights‖² / 2. scikit-learn's takes no soft targets.
 
     Returns:
         The weights, (inputs, classes), and the biases.
     """
-    penalty = PENALTY if penalty is None else penalty
     classes = targets.shape[1]
     shares = (targets.sum(axis=0) + 0.5) / (len(targets) + classes / 2)
     # On principal axes the Hessian is nearly diagonal, so this scaling spares most of the steps.
@@ -169,12 +166,16 @@ def _repaired(inputs: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarra
     predict = leave_one_out(inputs)
     targets = np.eye(classes, dtype=np.float32)[labels]
     for _ in range(ROUNDS):
-        targets = noise_from_scores(predict(targets), labels, max_dependence=INNER).posteriors
+        scores = predict(targets) - targets.mean(axis=0)
+        # Ridge shrinks a rare class's scores most. Left so, the class would be repaired away.
+        gains = (scores * targets).sum(axis=0) / (targets.sum(axis=0) + 1e-6)
+        scores /= gains.clip(min=max(0.2 * gains.max(), 1e-6))
+        targets = noise_from_scores(scores, labels).posteriors
     return targets
 
 
 def _kernel(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    return np.exp(2 * WIDTH * (points @ landmarks.T - 1))
+    return np.exp(2 * (points @ landmarks.T - 1))
 
 
 def _mapped(points: np.ndarray, landmarks: np.ndarray, matrix: np.ndarray) -> np.ndarray:
