@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
 from deepclo_tf.errors import InputError
@@ -52,6 +53,17 @@ def test_the_page_keeps_to_its_budget_and_says_so(case, tmp_path, monkeypatch):
     page = write_review(tmp_path, *case).read_text("utf-8")
     assert page.count('class="card"') == 3
     assert "worst 2 of 4 flagged" in page
+
+
+def test_copies_whose_labels_disagree_can_be_reviewed_though_not_flagged(case, tmp_path):
+    data, result = case
+    groups = result.test.groups.copy()
+    groups[10] = groups[9]
+    result = dataclasses.replace(result, test=dataclasses.replace(result.test, groups=groups))
+    page = write_review(tmp_path, data, result).read_text("utf-8")
+    assert not np.any(result.test.flagged[9:11])
+    assert [f'data-row="{135 + row}"' in page for row in (9, 10, 11)] == [True, True, False]
+    assert "different labels: 1" in str(result)
 
 
 def test_a_file_name_that_is_not_utf_8_is_written(case, tmp_path):

@@ -73,14 +73,16 @@ def test_a_rare_class_is_not_a_wrong_one():
     assert f1_score(labels != truth, found.flagged) > 0.95
 
 
-@pytest.mark.parametrize("apart", [0, 0.25])
-def test_features_that_hardly_tell_the_classes_apart_say_so_and_flag_nothing(apart):
-    features, truth = blobs([100] * 4, apart=apart)
+@pytest.mark.parametrize(
+    ("sizes", "apart"), [([100] * 4, 0), ([100] * 4, 0.25), ([100] * 2, 0.15), ([360, 40], 0.2)]
+)
+def test_features_that_hardly_tell_the_classes_apart_say_so_and_flag_nothing(sizes, apart):
+    features, truth = blobs(sizes, apart=apart)
     found = audit(features=features, labels=truth)
     assert not found.is_reliable
     assert not found.flagged.any()
     assert "apart" in str(found)
-    np.testing.assert_array_equal(found.posteriors, np.eye(4)[truth])
+    np.testing.assert_array_equal(found.posteriors, np.eye(len(sizes))[truth])
 
 
 @pytest.mark.parametrize("count", [2, 5, 60])

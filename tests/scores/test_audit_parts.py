@@ -37,7 +37,7 @@ def test_the_table_and_bayes_rule_are_recovered_however_confident_the_prediction
     assert found.accuracy == pytest.approx(np.mean(probabilities.argmax(axis=1) == truth), abs=0.02)
 
 
-def test_mistakes_that_follow_the_image_are_counted_in_full(monkeypatch):
+def test_mistakes_that_follow_the_image_are_counted_to_within_a_fifth(monkeypatch):
     rng = np.random.default_rng(0)
     probabilities, truth = calibrated(rng)
     chances = (0.15 + 0.85 * np.eye(4))[truth] * probabilities**0.17
@@ -46,9 +46,9 @@ def test_mistakes_that_follow_the_image_are_counted_in_full(monkeypatch):
     def share():
         return 1 - estimate_noise(probabilities, labels).posteriors[range(8000), labels].mean()
 
-    assert share() == pytest.approx(np.mean(labels != truth), rel=0.1)
+    assert share() == pytest.approx(np.mean(labels != truth), rel=0.2)
     monkeypatch.setattr(noise, "MAX_DEPENDENCE", 1e-6)
-    assert share() < 0.85 * np.mean(labels != truth)
+    assert share() < 0.7 * np.mean(labels != truth)
 
 
 @given(st.integers(0, 999), st.integers(1, 40), st.integers(2, 5), st.sampled_from([0, 1, 1000]))

@@ -105,17 +105,20 @@ def write_page(path: Path, rows: Rows) -> None:
 
 
 def _suspects(rows: Rows, among: np.ndarray, most: int) -> np.ndarray:
-    doubtful = np.flatnonzero(among & (rows.p_wrong >= _LEAST_DOUBT))
-    count = min(most, rows.flagged[among].sum() + _BORDERLINE)
-    return doubtful[np.argsort(-rows.p_wrong[doubtful], kind="stable")[:count]]
+    """Return the flagged rows, those that came close, and copies whose labels disagree."""
+    worst = np.flatnonzero(among)[np.argsort(-rows.p_wrong[among], kind="stable")]
+    is_shown = rows.p_wrong[worst] >= _LEAST_DOUBT
+    is_shown[rows.flagged[among].sum() + _BORDERLINE :] = False
+    is_shown |= np.isin(worst, [row for members in rows.result.conflicts for row in members])
+    return worst[is_shown][:most]
 
 
 def _worst_sets(rows: Rows) -> list[np.ndarray]:
-    """Put first the sets that span splits or labels, and in each the members that differ."""
+    """Put first the sets that span labels or splits, and in each the members that differ."""
     splits = np.unique(rows.result.splits, return_inverse=True)[1]
 
     def harm(members: np.ndarray) -> tuple[bool, bool]:
-        return np.ptp(splits[members]) > 0, np.ptp(rows.labels[members]) > 0
+        return np.ptp(rows.labels[members]) > 0, np.ptp(splits[members]) > 0
 
     def varied(members: np.ndarray) -> np.ndarray:
         kinds = splits[members] * len(rows.class_names) + rows.labels[members]

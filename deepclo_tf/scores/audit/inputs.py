@@ -20,8 +20,8 @@ def checked_labels(
     if labels is None:
         raise InputError("An audit needs labels: one for each example.")
     values = _array("labels", labels)
-    if values.dtype.kind in "OT":
-        values = _of_one_kind(values)
+    if values.dtype.kind in "OT" or (values.dtype.kind == "U" and isinstance(labels, list | tuple)):
+        values = _of_one_kind(np.asarray(labels, object))
     if values.ndim == 0 or not values.size:
         raise InputError(f"labels must hold one label for each example; received {labels!r:.60}.")
     if class_names is None:

@@ -146,7 +146,10 @@ def judge(evidence: Evidence, cost: Cost, known: np.ndarray | None = None) -> Au
     posteriors = np.eye(len(evidence.class_names), dtype=np.float32)[labels]
     if judged.any():
         noise = estimate_noise(probabilities[judged], labels[judged])
-        is_sound, remarks = _soundness(noise, labels[judged]) if is_unsettled else (True, [])
+        is_sound, remarks = True, list[str]()
+        if is_unsettled:
+            agreement = np.mean((probabilities.argmax(axis=1) == labels)[judged])
+            is_sound, remarks = _soundness(noise, labels[judged], float(agreement))
         if is_sound:
             posteriors[judged], notes = noise.posteriors, notes + remarks
         else:
@@ -186,17 +189,25 @@ def _known_classes(evidence: Evidence) -> tuple[np.ndarray, list[str]]:
     ]
 
 
-def _soundness(noise: Noise, labels: np.ndarray) -> tuple[bool, list[str]]:
-    """Return whether the estimate can be used, and any reservation about it."""
-    chance = 1 / len(np.unique(labels))
-    skill = (noise.accuracy - chance) / (1 - chance)
-    weakness = f"it would get at best about {noise.accuracy:.0%} of true labels right"
+def _soundness(noise: Noise, labels: np.ndarray, agreement: float) -> tuple[bool, list[str]]:
+    """Return whether the estimate can be used, and any reservation about it.
+
+    Among few examples a weak probe looks like a good one with many wrong labels, and the noise
+    model prefers the second. So its estimate is discounted, down to the measured `agreement`.
+    """
+    chance = np.sum((np.bincount(labels) / len(labels)) ** 2)
+    rivals = np.clip(len(np.unique(labels)) - 1, 1, 4)  # More classes show the difference sooner.
+    discount = (1 - chance) * min(0.14, 6 / np.sqrt(rivals * len(labels)))
+    accuracy = max(agreement, noise.accuracy - discount)
+    skill = (accuracy - chance) / max(1 - chance, 1e-9)
     if skill < LEAST_SKILL:
+        weakness = f"it agrees with only {agreement:.0%} of the labels"
         return False, [f"The probe cannot tell the classes apart well: {weakness}. {_REMEDY}"]
     if 1 - noise.posteriors[np.arange(len(labels)), labels].mean() > MOST_WRONG:
         return False, [f"Most labels are wrong, or the classes cannot be told apart. {_REMEDY}"]
     if skill < GOOD_SKILL:
-        return True, [f"The probe is weak: {weakness}. Some flags will be its own mistakes."]
+        weakness = f"it may get no more than {accuracy:.0%} of true labels right"
+        return True, [f"Some flags may be the probe's own mistakes: {weakness}."]
     return True, []
 
 

@@ -37,6 +37,12 @@ class DataAudit:
     def near_duplicates(self) -> list[np.ndarray]:
         return shared_groups(self.column("groups"))
 
+    @cached_property
+    def conflicts(self) -> list[np.ndarray]:
+        """The sets of near-duplicates that bear more than one label."""
+        labels = self.column("labels")
+        return [rows for rows in self.near_duplicates if np.ptp(labels[rows])]
+
     @property
     def outliers(self) -> np.ndarray:
         return np.concatenate([self.training.outliers, self.test.outliers + len(self.training)])
@@ -48,6 +54,8 @@ class DataAudit:
             lines.append(f"Test split: {self.test.headline.lower()}.")
         sets = text.counted(len(self.near_duplicates), "set")
         lines.append(f"{sets} of near-duplicates, {text.counted(len(self.outliers), 'outlier')}.")
+        if self.conflicts:
+            lines.append(f"Sets of near-duplicates with different labels: {len(self.conflicts):,}.")
         if leaked := int(np.isin(self.test.groups, self.training.groups).sum()):
             lines.append(
                 f"Test images with a near-duplicate in training or validation: {leaked:,}. "
