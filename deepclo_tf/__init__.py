@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from deepclo_tf.curricula.auto import Auto
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
     from deepclo_tf.curricula.pacing import Pacing
+    from deepclo_tf.curricula.relabel import Relabel
     from deepclo_tf.curricula.resolution import Resolution
     from deepclo_tf.curricula.selection import Selection
     from deepclo_tf.engine.course import Course
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from deepclo_tf.engine.stability import Stability
     from deepclo_tf.engine.task.examples import Examples
     from deepclo_tf.errors import InputError
+    from deepclo_tf.scores.audit import Audit, audit
     from deepclo_tf.scores.scores import Scores
     from deepclo_tf.scores.teacher import Teacher
     from deepclo_tf.syllabus.baseline import measure_baseline
@@ -36,10 +38,13 @@ _HOMES = {
     "Examples": "engine.task.examples",
     "LocalToGlobal": "curricula.local_to_global",
     "Pacing": "curricula.pacing",
+    "Relabel": "curricula.relabel",
     "Resolution": "curricula.resolution",
     "Scores": "scores.scores",
     "Selection": "curricula.selection",
     "Stability": "engine.stability",
+    "Audit": "scores.audit",
+    "audit": "scores.audit",
     "Teacher": "scores.teacher",
     "InputError": "errors",
     "Syllabus": "syllabus.syllabus",
@@ -52,6 +57,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Audit",
     "Auto",
     "Course",
     "Curriculum",
@@ -59,6 +65,7 @@ __all__ = [
     "InputError",
     "LocalToGlobal",
     "Pacing",
+    "Relabel",
     "Resolution",
     "Scores",
     "Selection",
@@ -66,6 +73,7 @@ __all__ = [
     "Syllabus",
     "SyllabusFitness",
     "Teacher",
+    "audit",
     "compare",
     "datasets",
     "measure_baseline",

@@ -37,10 +37,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
     """Write a table in which no text can act as a spreadsheet formula."""
     with open_replacing(path) as file:
         lines = itertools.chain([header], rows)
-        csv.writer(file).writerows([_inert(cell) for cell in line] for line in lines)
+        csv.writer(file).writerows([inert(cell) for cell in line] for line in lines)
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and (
         cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
     )

@@ -5,4 +5,4 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/install.sh
 exec .venv/bin/deepclo compare --data digits --label-noise 0.4 --steps 200 --batch-size 32 --seeds 5 \
-    --curricula syllabus:mi pacing:teacher,cap=0.7 "$@"
+    --curricula syllabus:mi relabel "$@"

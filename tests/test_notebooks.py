@@ -1,4 +1,5 @@
 import importlib.metadata
+import re
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ EXPECTED = {
     "2_measures_and_syllabi": ("does not change the gradient", 8),
     "3_local_to_global": ("Stage 3 adds", 1),
     "4_compare_on_your_data": ("pacing:entropy", 1),
+    "5_audit_review_train": ("Trained on audit/labels.csv", 0),
 }
 OFFLINE = """
 import sys
@@ -36,8 +38,9 @@ def install_cell(name):
     return cell.source
 
 
-def execute(notebook, folder):
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(OFFLINE))
+def execute(notebook, folder, *, offline=True):
+    if offline:
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(OFFLINE))
     nbclient.execute(notebook, cwd=folder, timeout=900)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     printed = "".join(output.get("text", "") for output in outputs)
@@ -83,7 +86,7 @@ def test_installing_needs_a_source(install):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", list(EXPECTED)[:-1])
+@pytest.mark.parametrize("name", list(EXPECTED)[:3])
 def test_runs_offline(name, tmp_path):
     printed, figures = execute(load(name), tmp_path)
     assert EXPECTED[name][0] in printed
@@ -108,3 +111,16 @@ def test_the_comparison_goes_on_in_a_new_session(tmp_path):
     assert (len(first), len(second)) == (3, 6)
     assert first.items() <= second.items()
     assert (tmp_path / "deepclo/first_comparison/report.html").exists()
+
+
+@pytest.mark.slow
+def test_photos_go_through_an_audit_to_a_fine_tuned_model(tmp_path):
+    name, notebook = "5_audit_review_train", load("5_audit_review_train")
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("STEPS = 200", "STEPS = 60")
+    printed, _ = execute(notebook, tmp_path, offline=False)
+    assert EXPECTED[name][0] in printed
+    assert 17 < float(re.search(r"about ([0-9.]+)% of", printed)[1]) < 23
+    # A fifth of the test labels are still wrong.
+    assert float(re.search(r"Test accuracy: ([0-9.]+)%", printed)[1]) > 60
+    assert (tmp_path / "model.keras").exists()

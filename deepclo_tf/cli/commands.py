@@ -63,8 +63,27 @@ def predict(given: Given) -> str:
     return f"Predictions: {out}"
 
 
+def audit(given: Given) -> str:
+    """Find wrong labels, near-duplicates and outliers, and write a page to review them."""
+    out = given.pop("out")
+    checked = settings.checked(settings.AuditSettings, given)
+    console.start_tensorflow()
+    from deepclo_tf.experiments.runs import images
+    from deepclo_tf.reports import review
+    from deepclo_tf.scores.audit import audit_data
+
+    out = (
+        Path(out).expanduser() if out else identity.default_folder("audit", checked, type(checked))
+    )
+    data = images.load(checked)
+    review.check_folder(out, sources=[Path(checked.labels).expanduser()] if checked.labels else [])
+    found = audit_data(data, backbone=checked.backbone, seed=checked.seed)
+    review.write_review(out, data, found)
+    return review.summary(out, found)
+
+
 def cache(given: Given) -> str:
-    """List the cache of decoded images, or clear it."""
+    """List the cache of decoded images and features, or clear it."""
     from deepclo_tf import text
     from deepclo_tf.datasets import cache
 
@@ -157,6 +176,10 @@ def _with_config(flags: Given, kind: type) -> tuple[Given, Path | None]:
 def _describe(result: Record, folder: Path) -> str:
     lines = [_decision(each, result["tolerance"]) for each in result["decisions"]]
     lines += result["explanation"]
+    if audit := result.get("audit"):
+        from deepclo_tf.experiments.verdicts.judging import about_audit
+
+        lines.append(about_audit(audit["backbone"], audit["probe_accuracy"]))
     run = f"{result['curriculum']}, seed {result['seed']}"
     if result["status"] == "diverged":
         lines.append(f"{run}: diverged after {result['steps']:,} steps. Lower --learning-rate.")

@@ -59,8 +59,11 @@ def build() -> argparse.ArgumentParser:
     )
     report = add("report", commands.report)
     report.add_argument("folder", type=Path, metavar="DIR", help="a comparison's or run's folder")
-    profile = add("profile", commands.profile, settings.ProfileSettings)
-    profile.add_argument("--out", metavar="DIR", help="where to write (default: under runs/)")
+    for sub in (
+        add("audit", commands.audit, settings.AuditSettings),
+        add("profile", commands.profile, settings.ProfileSettings),
+    ):
+        sub.add_argument("--out", metavar="DIR", help="where to write (default: under runs/)")
     add("cache", commands.cache).add_argument("--clear", action="store_true", help="delete it all")
     add("list", commands.list_names)
     return parser

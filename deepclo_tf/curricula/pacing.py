@@ -31,7 +31,7 @@ class Pacing(Curriculum):
 
     Args:
         scores: how hard each example is, low meaning easy. Anything that `Scores` takes, such
-            as a function of the inputs, or else "teacher" or a `Teacher`.
+            as a function of the inputs, or else "teacher", a `Teacher` or "transfer".
         function: linear, quadratic, root, step, exponential, logarithmic or staircase, or your
             own `function(step, steps)` returning g.
         start: g at step 0.

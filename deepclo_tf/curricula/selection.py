@@ -25,8 +25,8 @@ class Selection(Curriculum):
             function keeps its highest values. It takes the candidates' inputs, or any of their
             current `losses`, `labels` and `ids`, by those names.
         candidates: batches drawn for each one kept. Not for "stale".
-        teacher: for "learnable": a `Teacher`, a trained model, or its losses as `Scores` takes
-            them. By default one is trained on the spot.
+        teacher: for "learnable": a `Teacher`, a trained model, an `Audit`, "transfer", or losses
+            as `Scores` takes them. By default one is trained on the spot.
         skip: for "stale", the chance of skipping a well-learnt example.
         until: for "stale", the share of training after which nothing is skipped.
 

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 2  # Raise it whenever the same source would decode to other bytes.
 
-_SUFFIXES = (".index", ".rows", ".index.partial", ".rows.partial")
+_SUFFIXES = (".index", ".rows", ".index.partial", ".rows.partial", ".features")
 _OUR_FILE = re.compile(rf"([0-9a-f]{{32}})({'|'.join(map(re.escape, _SUFFIXES))})")
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
 
@@ -90,8 +90,8 @@ class Summary:
     """What an entry is.
 
     Attributes:
-        source: the folder or TFDS split, or "" if the entry does not say.
-        shape: (N, H, W, C), or None if it is being written or was left unfinished.
+        source: the folder, the TFDS split or "features", or "" if the entry does not say.
+        shape: (N, H, W, C) or (N, features), or None if it is being written or was left unfinished.
     """
 
     name: str
@@ -142,6 +142,10 @@ def _summary(name: str) -> Summary | None:
         for suffix in _SUFFIXES:
             with contextlib.suppress(FileNotFoundError):
                 statuses.append(stem.with_suffix(suffix).stat())
+        if (features := stem.with_suffix(".features")).exists():
+            width = int(np.fromfile(features, "<u4", count=1).sum())
+            # After the header, each record holds a digest, a time and the vector.
+            source, shape = "features", (features.stat().st_size // (20 + 4 * width), width)
         last_used = datetime.fromtimestamp(max(status.st_mtime for status in statuses))
     except _DAMAGE:
         return None

@@ -90,7 +90,8 @@ class Curriculum:
     def targets(self, view: View, ids: np.ndarray) -> ArrayLike | None:
         """Return what to train towards in place of `view.labels[ids]`.
 
-        Rows of class probabilities also work with a sparse cross-entropy. Step 0 fixes the shape.
+        Rows of class probabilities work with any cross-entropy. Another loss on class numbers gets
+        the likeliest class. Step 0 fixes the shape.
         """
         return None
 

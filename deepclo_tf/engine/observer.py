@@ -140,6 +140,8 @@ class Observer:
             outputs = self._learner.restricted(y, outputs, self._active)[1]
         if predictions.are_soft(self._model, y, outputs):
             y = tf.argmax(y, axis=-1)
+        elif self._learner.is_classifier and predictions.is_cross_entropy(self._model, "binary"):
+            y = tf.round(y)  # Binary accuracy would count every soft target as missed.
         return compute(x, y, outputs, weights)
 
 

@@ -188,7 +188,7 @@ class Running:
     def _targets(self, ids: np.ndarray) -> np.ndarray | None:
         for part, view in self._with["targets"]:
             if (targets := part.targets(view, ids)) is not None:
-                return np.array(targets)
+                return self._context.learner.for_the_loss(np.array(targets))
         return None
 
     def _scale(self) -> float | None:

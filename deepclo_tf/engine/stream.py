@@ -215,7 +215,8 @@ class Stream:
         if not isinstance(model, np.ndarray):
             return targets
         if plan.targets is None and targets.shape != model.shape and examples.has_classes:
-            targets = examples.classes[plan.ids, None] == np.arange(model.shape[-1])
+            columns = np.arange(model.shape[-1]) if model.shape[-1] > 1 else 1
+            targets = examples.classes[plan.ids, None] == columns
         if targets.shape != model.shape or not np.can_cast(targets.dtype, model.dtype, "same_kind"):
             raise InputError(
                 f"A curriculum gave {targets.dtype} targets of shape {targets.shape}, but those of "

@@ -208,7 +208,7 @@ def _row(runs: Runs, arm: Arm, results: Results) -> dict[str, Any]:
             row[name + suffix] = found and _budget(getattr(found, end), found)
     counts = unseen(runs)
     row["never_served"] = None if counts is None else float(counts.sum())
-    return row | {"learning_rate": learning_rate(runs)}
+    return row | {"learning_rate": learning_rate(runs), "probe_accuracy": runs.probe_accuracy}
 
 
 def _budget(value: float, found: Equivalent) -> float | str:

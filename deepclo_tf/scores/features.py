@@ -18,7 +18,6 @@ from deepclo_tf.datasets import cache, pixels
 from deepclo_tf.datasets.data import Images
 from deepclo_tf.errors import InputError, whole_number
 
-DEFAULT_BACKBONE = "dinov2_small"
 PIXELS = "pixels"
 VERSION = 1  # Raise it whenever the same weights and pixels would give other features.
 _PIXELS_SIDE = 16
@@ -26,8 +25,15 @@ _BATCH = 32
 _HEADER = np.dtype("<u4")
 
 
+def backbone_for(image_shape: Sequence[int], backbone: str | None = None) -> str:
+    """Return `backbone`, or the default: DINOv2, unless the images are too small to be photos."""
+    if backbone is not None:
+        return PIXELS if str(backbone).lower() == PIXELS else os.fspath(backbone)
+    return PIXELS if max(image_shape[:2]) <= _PIXELS_SIDE else "dinov2_small"
+
+
 def embed(
-    images: Any, backbone: str = DEFAULT_BACKBONE, *, size: int | None = None
+    images: Any, backbone: str | None = None, *, size: int | None = None
 ) -> tuple[np.ndarray, Cost]:
     """Return a float32 vector for each image, and what computing them first cost.
 
@@ -45,7 +51,7 @@ def embed(
     images = checked_images(images)
     if size is not None:
         size = whole_number("size", size, most=pixels.MAX_SIDE)
-    if str(backbone).lower() == PIXELS:
+    if (backbone := backbone_for(images.shape[1:], backbone)) == PIXELS:
         cost = Cost()
         with cost.timed():
             return _pixel_features(images, size or _PIXELS_SIDE), cost
@@ -66,6 +72,7 @@ def embed(
         missing = [(digest, rows[0]) for digest, rows in wanted.items() if digest not in stored]
         if missing:
             _extend(path, networks.extractor(backbone, shape, size=size), images, missing)
+        os.utime(path)
         return _collect(path, wanted, len(images))
 
 

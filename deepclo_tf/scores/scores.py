@@ -21,6 +21,7 @@ from deepclo_tf.measures.measure import Measure
 from deepclo_tf.scores.files import FORMAT_VERSION, SUFFIXES, read_saved, read_values
 from deepclo_tf.scores.functions import ScoreFunction
 from deepclo_tf.scores.teacher import Teacher, teacher_losses
+from deepclo_tf.scores.transfer import Audited, Transfer, is_audit
 
 
 class Scores:
@@ -28,9 +29,9 @@ class Scores:
 
     Args:
         source: a standalone measure by name; a function of a batch of inputs, and optionally of
-            their `labels` or `ids`, in NumPy or TensorFlow; a trained model, for its loss on each
-            example; "random"; your own numbers, as an array, an `.npy` or a `.csv` file; or an
-            `.npz` file from `save`, which is refused for any other data.
+            their `labels` or `ids`, in NumPy or TensorFlow; a trained model or an `Audit`, for
+            its loss on each example; "random"; your own numbers, as an array, an `.npy` or a `.csv`
+            file; or an `.npz` file from `save`, which is refused for any other data.
         seed: for "random".
 
     Attributes:
@@ -45,7 +46,7 @@ class Scores:
     def __init__(self, examples: Examples, source: Any, *, seed: int = 0) -> None:
         self._examples = examples
         self.name, self.cost = source_name(source), Cost()
-        self._is_loss = isinstance(source, keras.Model)
+        self._is_loss = isinstance(source, keras.Model) or is_audit(source)
         self._earlier_seconds = 0.0
         if isinstance(source, Scores):
             same = source._examples is examples
@@ -63,10 +64,15 @@ class Scores:
         """In a curriculum's `start`, return scores that the course computes and pays for once.
 
         Args:
-            source: as for `Scores`, or else "teacher" or a `Teacher`.
+            source: as for `Scores`, or else "teacher", a `Teacher`, or "transfer" for an audit.
         """
-        if isinstance(source, str) and source.lower() == "teacher":
-            source = Teacher()
+        if isinstance(source, str):
+            source = {"teacher": Teacher(), "transfer": Transfer()}.get(source.lower(), source)
+        if isinstance(source, Transfer) or is_audit(source):
+            audited = Audited.for_course(view, source)
+            scores = cls(view.examples, audited.losses)
+            scores.name, scores.cost, scores._is_loss = "transfer", audited.audit.cost, True
+            return scores
         key = (cls, source if isinstance(source, Teacher | str) else id(source))
         if key not in view.shared:
             if isinstance(source, Teacher):
@@ -117,6 +123,9 @@ class Scores:
         examples, ids = self._examples, np.arange(len(self._examples))
         if isinstance(source, keras.Model):
             return Learner(source, examples, self.cost).difficulty(ids)
+        if is_audit(source):
+            self.cost.add(source.cost)
+            return Audited(examples, source).losses
         if _is_file(source):
             origin = examples.source
             return read_values(Path(source).expanduser(), origin.size, files=origin.files)
@@ -124,6 +133,8 @@ class Scores:
             raise InputError(
                 "A teacher is trained by a Course: read course.scores. Or pass a model."
             )
+        if self.name == "transfer":
+            raise InputError("Outside a Course, pass clo.audit(images, labels) for these scores.")
         if not (isinstance(source, str) or callable(source)):
             return source
         if self.name == "random":
@@ -170,9 +181,11 @@ def source_name(source: Any) -> str:
     if _is_file(source):
         return Path(source).name
     if isinstance(source, str):
-        return one_of("score", source, ["teacher", "random", *measures.names()])
+        return one_of("score", source, ["teacher", "transfer", "random", *measures.names()])
     if isinstance(source, keras.Model | Teacher):
         return "teacher"
+    if isinstance(source, Transfer) or is_audit(source):
+        return "transfer"
     return getattr(source, "__name__", None) or str(getattr(source, "name", None) or "own")
 
 

@@ -34,6 +34,7 @@ CURRICULA = {
     "learnable": clo.Selection(teacher=clo.Teacher(steps=5)),
     "random": clo.Selection("random"),
     "auto": clo.Auto(),
+    "relabel": clo.Relabel(),
 }
 QUICK = ("staged", "own")
 each_curriculum = pytest.mark.parametrize(

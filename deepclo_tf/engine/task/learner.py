@@ -38,6 +38,7 @@ class Learner:
         self._forward = predictions.forward_pass(self.model)
         self._losses = tf.function(self._masked_losses, reduce_retracing=True, autograph=False)
         vars(self).pop("gives_logits", None)
+        self._takes_rows = predictions.is_cross_entropy(self.model)
 
     def inputs(self, ids: np.ndarray) -> Any:
         return self._prepared(tf.nest.map_structure(tf.constant, self._examples.inputs(ids)))
@@ -91,6 +92,16 @@ class Learner:
     @functools.cached_property
     def gives_logits(self) -> bool:
         return predictions.are_logits(self.model, self._sample)
+
+    def for_the_loss(self, targets: np.ndarray) -> np.ndarray:
+        """Return rows of class probabilities in the nearest form that the compiled loss takes."""
+        labels = self._examples.labels
+        is_rows = targets.ndim == 2 and targets.shape[1] > 1
+        if not (is_rows and self._examples.has_classes and labels.size == len(labels)):
+            return targets
+        if self._takes_rows:
+            return targets[:, 1:] if self.outputs == 1 else targets
+        return targets.argmax(axis=1).astype(labels.dtype).reshape(-1, *labels.shape[1:])
 
     def takes(self, scale: float) -> bool:
         small = resized(self.inputs(np.arange(1)), scale)

@@ -19,12 +19,18 @@ class Part(NamedTuple):
         return self[:2] in (("pacing", "teacher"), ("select", "learnable"), ("select", ""))
 
     @property
+    def has_audit(self) -> bool:
+        names = (self.variant, self.options.get("teacher", "").lower())
+        return self.family == "relabel" or "transfer" in names
+
+    @property
     def trains_teacher(self) -> bool:
         return self.has_teacher and "teacher" not in self.options
 
     @property
     def files(self) -> list[str]:
-        return [name for name in (self.variant, self.options.get("teacher", "")) if "." in name]
+        names = (self.variant, self.options.get("teacher", ""), self.options.get("backbone", ""))
+        return [name for name in names if "." in name]
 
 
 class Family(NamedTuple):
@@ -48,14 +54,16 @@ TEACHER_OPTIONS = {"teacher": str, "teacher_steps": int, "folds": int}
 FAMILIES = {
     "shuffle": Family("weighted", {}),
     "auto": Family("", {}),
+    "relabel": Family("", {"backbone": str}),
     "syllabus": Family(
         "a measure; with none, drawn by the seed",
         {"window": int, "order": str, "method": str, "bins": int},
     ),
     "pacing": Family(
-        "entropy, teacher, random, or a .csv, .npy or .npz file of scores",
+        "entropy, teacher, transfer, random, or a .csv, .npy or .npz file of scores",
         {"function": str, "start": float, "until": float, "growth": float, "every": int}
-        | {"cap": float, "per_class": boolean, "hard_first": boolean, **TEACHER_OPTIONS},
+        | {"cap": float, "per_class": boolean, "hard_first": boolean}
+        | {"backbone": str, **TEACHER_OPTIONS},
     ),
     "lgl": Family(
         "random, similar, dissimilar",
@@ -63,7 +71,7 @@ FAMILIES = {
     ),
     "select": Family(
         "learnable, loss, stale, random",
-        {"candidates": int, "skip": float, "until": float, **TEACHER_OPTIONS},
+        {"candidates": int, "skip": float, "until": float, "backbone": str, **TEACHER_OPTIONS},
     ),
     "resolution": Family("", {"scales": listed(float)}),
 }

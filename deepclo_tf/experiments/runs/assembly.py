@@ -20,6 +20,7 @@ from deepclo_tf.costs import Cost
 from deepclo_tf.curricula.auto import Auto
 from deepclo_tf.curricula.local_to_global import LocalToGlobal
 from deepclo_tf.curricula.pacing import Pacing
+from deepclo_tf.curricula.relabel import Relabel
 from deepclo_tf.curricula.resolution import Resolution
 from deepclo_tf.curricula.selection import Selection
 from deepclo_tf.engine.course import Course
@@ -30,8 +31,11 @@ from deepclo_tf.experiments.runs import fingerprints, recipes
 from deepclo_tf.experiments.runs.arms import TEACHER_OPTIONS, Arm, Part
 from deepclo_tf.experiments.runs.settings import RunSettings
 from deepclo_tf.experiments.runs.task import Task, in_batches
+from deepclo_tf.models import features
+from deepclo_tf.scores.features import PIXELS, backbone_for
 from deepclo_tf.scores.scores import Scores, source_name
 from deepclo_tf.scores.teacher import Teacher
+from deepclo_tf.scores.transfer import Transfer
 from deepclo_tf.syllabus.baseline import measure_baseline
 from deepclo_tf.syllabus.fitness import SyllabusFitness
 from deepclo_tf.syllabus.syllabus import Syllabus
@@ -169,13 +173,20 @@ class Assembly:
 
     def _part(self, part: Part) -> Curriculum | None:
         family, variant, options = part.family, part.variant, dict(part.options)
+        backbone = options.pop("backbone", None)
+        if backbone and not part.has_audit:
+            raise InputError("backbone is for relabel, pacing:transfer and teacher=transfer only.")
         teaching = {key: options.pop(key) for key in TEACHER_OPTIONS if key in options}
         if teaching and not part.has_teacher:
             raise InputError(
                 f"{', '.join(teaching)} is for pacing:teacher and select:learnable only."
             )
         teacher = self._teacher(**teaching) if part.has_teacher else None
+        if part.has_audit:
+            teacher = self._transfer(backbone)
         match family:
+            case "relabel":
+                return None if self._is_rehearsal else Relabel(backbone=backbone)
             case "pacing":
                 return Pacing(
                     self._scores(variant or "entropy") if teacher is None else teacher, **options
@@ -201,6 +212,17 @@ class Assembly:
             source_name(name) == "entropy" and self._is_rehearsal and self.task.shows_images
         )
         return "random" if is_skipped else name
+
+    def _transfer(self, backbone: str | None) -> Any:
+        """In a rehearsal, fetch the backbone and embed nothing."""
+        if not self._is_rehearsal:
+            return Transfer(backbone)
+        examples = self.task.examples
+        examples.require_images("An audit")
+        examples.require_classes("An audit")
+        if (backbone := backbone_for(examples.image_shape, backbone)) != PIXELS:
+            features.identity(backbone)
+        return "random"
 
     def _teacher(
         self, teacher: str | None = None, teacher_steps: int | None = None, folds: int = 1

@@ -19,6 +19,7 @@ from deepclo_tf.experiments.runs.arms import Arm
 from deepclo_tf.experiments.runs.identity import TRACED_MODEL
 from deepclo_tf.models.inspection import leaf_layers
 from deepclo_tf.scores.scores import Scores
+from deepclo_tf.scores.transfer import is_audit
 
 # Graphs differ between versions, so hashes of them compare only within one.
 MODEL_KEY = f"{TRACED_MODEL} with TensorFlow {tf.__version__} and Keras {keras.__version__}"
@@ -146,6 +147,8 @@ def _spelled(value: Any, depth: int) -> Any:
         return inner([*leaf_layers(value), *value.get_weights()])
     if isinstance(value, Scores | Examples):
         return inner(value.values) if isinstance(value, Scores) else value.fingerprint
+    if is_audit(value):
+        return inner([value.labels, value.suggested])
     if hasattr(value, "get_config") and _is_a_librarys(type(value)):
         return type(value).__name__, inner(_without_names(value.get_config()))
     state = {

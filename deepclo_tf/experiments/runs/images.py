@@ -112,6 +112,7 @@ class ImageTask(task.Task):
         assert data.validation is not None
         self._watched = data.validation.take(task.watched_rows(len(data.validation), settings.seed))
         self.watched = Examples(self._watched.images, self._watched.labels, preprocess=preprocess)
+        self.test = Examples(data.test.images, data.test.labels, preprocess=preprocess)
         self._predictor = Predictor(self.model, preprocess)
 
         self._fixres_steps = (

@@ -149,7 +149,7 @@ class PipelineStudy(task.Study):
 
 class PipelineTask(task.Task):
     def __init__(self, study: PipelineStudy, settings: RunSettings) -> None:
-        self._settings, self._test = settings, study.test
+        self._settings, self.test = settings, study.test
         self.model = study.build(settings.seed)
         self.examples, self._validation = study.split(settings.seed)
         self.watched = self._validation.take(
@@ -178,7 +178,7 @@ class PipelineTask(task.Task):
 
     def finish(self, course: Course, folder: RunFolder, *, is_trial: bool) -> Record | None:
         found: Record = {}
-        for name, examples in (("validation", self._validation), ("test", self._test))[
+        for name, examples in (("validation", self._validation), ("test", self.test))[
             : 2 - is_trial
         ]:
             scores = scores_of(self.model, examples, self._settings)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from deepclo_tf import files
 from deepclo_tf.costs import PURPOSES, Cost
+from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.errors import DivergedError, InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record, RunFolder
@@ -17,6 +18,7 @@ from deepclo_tf.experiments.runs.progress import Progress
 from deepclo_tf.experiments.runs.settings import RunSettings
 from deepclo_tf.experiments.runs.task import Study, fresh_session
 from deepclo_tf.experiments.runs.trainer import Trainer
+from deepclo_tf.scores.transfer import Audited
 
 # Scoring an example costs about a third of training on it.
 _FORWARD_SHARE = 1 / 3
@@ -157,7 +159,19 @@ class Run:
             )
             files.write_csv(self.folder / "suspects.csv", ("id", "file", "label", "score"), rows)
         scored = None if has_diverged else task.finish(course, self.folder, is_trial=self._is_trial)
+        if audits := [each for each in course._shared if isinstance(each, Audited)]:
+            result["audit"] = self._of_audit(audits[0], task.test)
         return result if scored is None else result | scored | {"status": "finished"}
+
+    def _of_audit(self, audited: Audited, test: Examples) -> Record:
+        """Score the audit's probe by itself. Like the model's own test, this is not charged."""
+        shares = None if self._is_trial else audited.predict(test)
+        is_right = None if shares is None else shares.argmax(axis=1) == test.classes
+        return {
+            "backbone": audited.audit.backbone,
+            "wrong_share": audited.audit.wrong_share,
+            "probe_accuracy": None if is_right is None else is_right.mean(),
+        }
 
     def _unfinished(self, costs: dict[str, Cost], seconds: float) -> Record:
         return {

@@ -223,6 +223,17 @@ class PredictionSettings:
 
 
 @dataclasses.dataclass(frozen=True)
+class AuditSettings(DataSettings):
+    backbone: Any = option(
+        None,
+        text("NAME"),
+        "a pretrained model, hf://owner/name, a safetensors file, or pixels "
+        "(default: dinov2_small; pixels for images of up to 16×16)",
+    )
+    seed: int = option(0, whole(0, 2**31 - 1), "for the folds")
+
+
+@dataclasses.dataclass(frozen=True)
 class ProfileSettings(DataSettings):
     measures: Any = option(None, several(text("NAME")), "which to plot")
     bins: int = option(256, whole(2, 256), "of the histograms behind the measures")

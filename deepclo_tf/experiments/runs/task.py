@@ -58,6 +58,7 @@ class Task(abc.ABC):
     model: keras.Model
     examples: Examples
     watched: Examples
+    test: Examples
     steps: int
     options: dict[str, Any]
     epoch: int | None = None

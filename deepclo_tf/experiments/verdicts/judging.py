@@ -136,9 +136,22 @@ def _remarks(runs: Runs) -> Iterator[str]:
     first = min(runs.results, default=None)
     if first is not None and (findings := runs.results[first].get("explanation")):
         yield f"With seed {first}: {' '.join(findings)}"
+    if runs.audits:
+        yield about_audit(runs.audits[0]["backbone"], runs.probe_accuracy)
     window = re.search(r",\s*window\s*=\s*(\d+)", runs.name, re.IGNORECASE)
     if _family(runs.name) == "syllabus" and (window is None or int(window[1]) <= 1):
         yield "Without window= above 1 it reorders one batch, which cannot change the gradient."
+
+
+def about_audit(backbone: str | None, probe_accuracy: float | None) -> str:
+    """Say what an arm knew that the baseline did not."""
+    source = {
+        None: "It used an audit that you gave it, which may hold outside knowledge.",
+        "pixels": "Its audit used the pixels, and no outside knowledge.",
+    }.get(backbone, f"It used outside knowledge: the pretrained features of {backbone}.")
+    if probe_accuracy is None:
+        return source
+    return f"{source} The audit's probe alone has {text.percent(probe_accuracy)} test accuracy."
 
 
 def _caveats(results: Results) -> Iterator[str]:

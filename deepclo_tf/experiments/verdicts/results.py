@@ -46,6 +46,16 @@ class Runs:
     def cost(self, unit: str) -> float | None:
         return _mean(result[unit] for result in self.results.values())
 
+    @property
+    def audits(self) -> list[Record]:
+        return [result["audit"] for result in self.results.values() if "audit" in result]
+
+    @property
+    def probe_accuracy(self) -> float | None:
+        """The test accuracy of the audit's probe by itself."""
+        found = (audit["probe_accuracy"] for audit in self.audits)
+        return _mean(each for each in found if each is not None)
+
     def spent_on(self, purpose: str, unit: str) -> float | None:
         return _mean(result["costs"][purpose][unit] for result in self.results.values())
 

@@ -139,10 +139,10 @@ def _table(rows: Rows, is_test: np.ndarray) -> dict[str, Any]:
     table = {
         "ids": rows.ids,
         "splits": [[name, len(split)] for name, split in rows.splits.items()],
-        "files": [files._inert(name) for name in rows.files] if any(rows.files) else [],
+        "files": [files.inert(name) for name in rows.files] if any(rows.files) else [],
         "labels": rows.labels.tolist(),
         "names": rows.class_names,
-        "cells": [files._inert(name) for name in rows.class_names],
+        "cells": [files.inert(name) for name in rows.class_names],
     }
     # Arrays have no file names, so a few of their pixels tell one data set from another.
     firsts = [split.images[np.arange(1)].tobytes().hex() for split in rows.splits.values()]

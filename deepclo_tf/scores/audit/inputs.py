@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from deepclo_tf.datasets.data import Request
 from deepclo_tf.datasets.labels import number_classes
 from deepclo_tf.errors import InputError
 
@@ -27,7 +28,7 @@ def checked_labels(
     if class_names is None:
         class_names = _numbered(values, columns)
     given = None if class_names is None else np.array(class_names)
-    numbered, names = number_classes({"labels": values}, given)
+    numbered, names, _ = number_classes({"labels": values}, given, Request())
     if len(np.unique(numbered["labels"])) < 2:
         raise InputError("All the labels are of one class. An audit needs two or more.")
     if columns not in (None, len(names)):

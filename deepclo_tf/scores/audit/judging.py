@@ -14,7 +14,7 @@ from deepclo_tf.errors import InputError, whole_number
 from deepclo_tf.scores.audit import inputs, neighbours, probe
 from deepclo_tf.scores.audit.noise import Noise, estimate_noise
 from deepclo_tf.scores.audit.result import Audit
-from deepclo_tf.scores.features import DEFAULT_BACKBONE, checked_images, embed
+from deepclo_tf.scores.features import backbone_for, checked_images, embed
 
 FEWEST_EXAMPLES = 10
 LEAST_AUC = 0.6
@@ -30,7 +30,7 @@ def audit(
     features: Any = None,
     probabilities: Any = None,
     class_names: Sequence[str] | None = None,
-    backbone: str = DEFAULT_BACKBONE,
+    backbone: str | None = None,
     size: int | None = None,
     seed: int = 0,
 ) -> Audit:
@@ -49,7 +49,8 @@ def audit(
         features: your own, (N, D).
         probabilities: your own, (N, classes), each from a model that never saw that label.
         class_names: in the order wanted. By default, the distinct labels, sorted.
-        backbone: the pretrained network that embeds the images, or "pixels" for none.
+        backbone: the pretrained network that embeds the images, or "pixels" for none. By default
+            "dinov2_small", or "pixels" for images of up to 16×16.
         size: the side at which the backbone sees the images.
         seed: for the folds and the kernel's landmarks.
 
@@ -61,6 +62,8 @@ def audit(
     if len(given) != 1:
         received = text.listed(given) or "none"
         raise InputError(f"Give one of images, features and probabilities; received {received}.")
+    if images is None and (backbone, size) != (None, None):
+        raise InputError(f"backbone and size are for images. Omit them beside {given[0]}.")
     seed = whole_number("seed", seed, least=0)
     cost = Cost()
     if probabilities is not None:
@@ -75,10 +78,12 @@ def audit(
     if images is not None:
         images = checked_images(images)
         inputs.check_count("images", images, labels)
+        backbone = backbone_for(images.shape[1:], backbone)
         features, cost = embed(images, backbone, size=size)
     features = inputs.checked_matrix("features", features)
     inputs.check_count("features", features, labels)
-    return audit_features(features, labels, names, len(labels), seed, cost)[0]
+    found, _ = audit_features(features, labels, names, len(labels), seed, cost)
+    return dataclasses.replace(found, backbone=backbone, size=size)
 
 
 @dataclass(frozen=True)

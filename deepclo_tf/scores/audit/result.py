@@ -36,6 +36,7 @@ class Audit:
         notes: what was not judged, and why.
         cost: of embedding, as first paid, and of the audit itself.
         probe: fitted to all the posteriors. None if the audit was given probabilities.
+        backbone, size: what embedded the images, if the audit was given images.
     """
 
     labels: np.ndarray
@@ -48,6 +49,8 @@ class Audit:
     notes: tuple[str, ...]
     cost: Cost
     probe: Probe | None = None
+    backbone: str | None = None
+    size: int | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -157,6 +160,7 @@ class Audit:
         stored = {name: getattr(self, name) for name in _ARRAYS}
         stored |= {name: np.array(getattr(self, name), str) for name in ("class_names", "notes")}
         stored |= {"audit_format": FORMAT, "cost": dataclasses.astuple(self.cost)}
+        stored |= {"backbone": self.backbone or "", "size": self.size or 0}
         stored |= vars(self.probe) if self.probe else {}
         try:
             with files.open_replacing(Path(path), "wb") as file:
@@ -179,6 +183,8 @@ class Audit:
                 notes=tuple(stored["notes"].tolist()),
                 cost=Cost(int(steps), int(examples), seconds),
                 probe=Probe(*(stored[name] for name in parts)) if "weights" in stored else None,
+                backbone=str(stored["backbone"]) or None,
+                size=int(stored["size"]) or None,
             )
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(f"Cannot read {path} as a saved audit ({error}).") from error

@@ -11,7 +11,7 @@ from deepclo_tf.datasets import Data, Split
 from deepclo_tf.errors import whole_number
 from deepclo_tf.scores.audit.judging import audit_features, judge
 from deepclo_tf.scores.audit.result import Audit, shared_groups
-from deepclo_tf.scores.features import DEFAULT_BACKBONE, embed
+from deepclo_tf.scores.features import backbone_for, embed
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,11 @@ def named_splits(data: Data) -> dict[str, Split]:
 
 
 def audit_data(
-    data: Data, *, backbone: str = DEFAULT_BACKBONE, size: int | None = None, seed: int = 0
+    data: Data, *, backbone: str | None = None, size: int | None = None, seed: int = 0
 ) -> DataAudit:
     """Audit all the splits of `data`. The other arguments are those of `audit`."""
     seed = whole_number("seed", seed, least=0)
+    backbone = backbone_for(data.image_shape, backbone)
     splits, cost, parts = named_splits(data), Cost(), []
     for split in splits.values():
         part, spent = embed(split.images, backbone, size=size)

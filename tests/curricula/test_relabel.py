@@ -1,0 +1,146 @@
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+
+import deepclo_tf as clo
+from deepclo_tf.costs import Cost
+from tests import toys
+
+IMAGES, TRUTH = toys.task(360)
+# Class k is mostly right, and otherwise called k + 1, which a model alone would learn to believe.
+LABELS = np.where(np.arange(360) % 25 < 9, (TRUTH + 1) % 6, TRUTH)
+EXAMPLES = clo.Examples(IMAGES, LABELS)
+
+
+@pytest.fixture(scope="module")
+def audit():
+    return clo.audit(IMAGES, LABELS)
+
+
+def trained(model, examples, curriculum, steps=300, **options):
+    course = clo.Course(model, examples, curriculum, steps=steps, **options)
+    model.fit(course.dataset(), callbacks=[course], verbose=0)
+    return course
+
+
+def belief_in_truth(model):
+    return np.exp(toys.log_shares(model.get_weights(), IMAGES))[np.arange(360), TRUTH].mean()
+
+
+def test_a_model_learns_the_true_classes_under_xla(audit):
+    plain, model = (
+        toys.linear(optimizer=keras.optimizers.Adam(0.1), jit_compile=True) for _ in "ab"
+    )
+    trained(plain, EXAMPLES, None)
+    course = trained(model, EXAMPLES, clo.Relabel(audit))
+    assert belief_in_truth(plain) < 0.7
+    assert belief_in_truth(model) > 0.9
+    assert "% of 360 labels are wrong" in course.explanation[0]
+
+
+def test_a_step_follows_the_gradient_of_the_posteriors_cross_entropy(audit):
+    shares = np.random.default_rng(0).dirichlet(np.ones(6), 360)
+    model = toys.linear()
+    before = model.get_weights()
+    doubtful = dataclasses.replace(audit, posteriors=shares)
+    trained(model, EXAMPLES, clo.Relabel(doubtful), steps=1, batch_size=360)
+    errors = np.exp(toys.log_shares(before, IMAGES)) - shares
+    wanted = before[0] - 0.1 * (IMAGES.reshape(360, -1) / 255).T @ errors / 360
+    np.testing.assert_allclose(model.get_weights()[0], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["one-hot", "names", "sigmoid", "own loss", "floats"])
+def test_any_classifier_is_trained_from_its_own_audit(kind):
+    truth = TRUTH % 2
+    labels = np.where(np.arange(360) % 25 < 7, 1 - truth, truth)
+    images, options = (IMAGES / 255, {"value_range": (0, 1)}) if kind == "floats" else (IMAGES, {})
+    given, model = {
+        "one-hot": (
+            np.eye(2)[labels],
+            {"activation": "softmax", "loss": "categorical_crossentropy"},
+        ),
+        "names": (np.array(["a", "b"])[labels], {}),
+        "sigmoid": (labels, {"classes": 1, "activation": "sigmoid", "loss": "binary_crossentropy"}),
+        "own loss": (
+            labels,
+            {"loss": lambda y, p: keras.losses.sparse_categorical_crossentropy(y, p, True)},
+        ),
+        "floats": (labels, {}),
+    }[kind]
+    model = toys.linear(
+        **{"classes": 2} | model, optimizer=keras.optimizers.Adam(0.1), metrics=["accuracy"]
+    )
+    options |= {"preprocess": lambda x: x * 255} if kind == "floats" else {}
+    course = trained(model, clo.Examples(images, given, **options), clo.Relabel(), steps=150)
+    served, targets = next(course.dataset().as_numpy_iterator())
+    targets = targets.argmax(1) if targets.shape[1:] == (2,) else targets.ravel().round()
+    assert np.mean(targets == truth[toys.ids_of(np.round(served))]) > 0.9
+    assert model.history.history["accuracy"][-1] > 0.85
+
+
+def test_one_audit_serves_a_sum_and_is_charged_once_as_first_paid(audit):
+    costly = dataclasses.replace(audit, cost=Cost(examples=360, seconds=500.0))
+    both = clo.Relabel(costly) + clo.Pacing(costly) + clo.Selection("random")
+    course = clo.Course(toys.linear(), EXAMPLES, both, steps=10)
+    assert course.costs["scoring"] == costly.cost
+    assert course._earlier_seconds == pytest.approx(500, abs=5)
+    losses = -np.log(audit.probabilities[np.arange(360), LABELS])
+    np.testing.assert_allclose(course.scores.values, losses, atol=1e-5)
+    np.testing.assert_allclose(clo.Scores(EXAMPLES, audit).values, losses, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "curriculum", [clo.Pacing("transfer", start=0.5), clo.Selection(teacher="transfer")], ids=str
+)
+def test_transfer_scores_keep_wrong_labels_out_of_the_first_batch(curriculum):
+    course = clo.Course(toys.linear(), EXAMPLES, curriculum, steps=100)
+    ids = toys.ids_of(next(iter(course.dataset()))[0])
+    assert np.mean(LABELS[ids] != TRUTH[ids]) < 0.1
+
+
+def test_inactive_classes_get_no_share_of_a_target(audit):
+    model = toys.linear()
+    both = clo.Relabel(audit) + clo.LocalToGlobal(groups=[[0, 1, 2], [3, 4, 5]])
+    course = clo.Course(model, EXAMPLES, both, steps=20)
+    targets = next(course.dataset().as_numpy_iterator())[1]
+    np.testing.assert_allclose(targets[:, :3].sum(axis=1), 1, atol=1e-6)
+
+
+def test_labels_stand_where_the_audit_cannot_judge():
+    labels = np.random.default_rng(0).integers(6, size=360)
+    course = clo.Course(toys.linear(), clo.Examples(IMAGES, labels), clo.Relabel(), steps=10)
+    images, targets = next(course.dataset().as_numpy_iterator())
+    np.testing.assert_allclose(targets, np.eye(6)[labels[toys.ids_of(images)]], atol=1e-6)
+    assert "cannot tell the classes apart" in " ".join(course.explanation)
+
+
+@pytest.mark.parametrize(
+    ("examples", "message"),
+    [
+        (clo.Examples(IMAGES[:300], LABELS[:300]), "360 labels, but there are 300"),
+        (clo.Examples(IMAGES[::-1], LABELS[::-1]), "another order"),
+        (clo.Examples(IMAGES, TRUTH), "other labels"),
+        (clo.Examples(IMAGES, np.ones((360, 6))), "one class per example"),
+    ],
+)
+def test_an_audit_of_other_examples_is_refused(audit, examples, message):
+    with pytest.raises(clo.InputError, match=message):
+        clo.Course(toys.linear(), examples, clo.Relabel(audit), steps=10)
+
+
+def test_a_saved_audit_serves_a_comparison_that_holds_rows_out(audit, tmp_path):
+    audit.save(tmp_path / "audit.npz")
+    data = {"x_train": IMAGES[:360], "y_train": LABELS}
+    data |= dict(zip(("x_test", "y_test"), (part[360:] for part in toys.task(420)), strict=True))
+    arms = [clo.Relabel(clo.Audit.load(tmp_path / "audit.npz"))]
+    summary = clo.compare(
+        data=data,
+        model=lambda: toys.linear(),
+        curricula=arms,
+        steps=5,
+        seeds=1,
+        out=tmp_path / "out",
+    )
+    assert "36 held-out labels" in " ".join(summary.arms[1].notes)
