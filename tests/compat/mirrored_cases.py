@@ -42,18 +42,11 @@ def each(*curricula):
     return pytest.mark.parametrize("curriculum", curricula, ids=lambda one: one.name)
 
 
-@each(clo.LocalToGlobal("similar"), *map(clo.Selection, ["loss", "learnable", "stale"]))
-def test_curricula_that_follow_the_model_do_so_a_few_batches_late(curriculum):
-    (model, course), (_, expected) = (trained(s, curriculum, 90) for s in (MIRRORED, ALONE))
-    assert course.costs["scoring"].examples >= 0.9 * expected.costs["scoring"].examples
-    assert np.isnan(course.losses).sum() <= np.isnan(expected.losses).sum() + 10
-    assert model.evaluate(IMAGES, LABELS, batch_size=120, verbose=0) < 0.95 * np.log(6)
-
-
 @each(
     *map(clo.Pacing, ["entropy", "teacher"]),
-    clo.LocalToGlobal(),
-    clo.Selection("random"),
+    *map(clo.LocalToGlobal, ["random", "similar"]),
+    *map(clo.Selection, ["random", "loss", "learnable", "stale"]),
+    clo.Relabel(),
     clo.Resolution(),
 )
 def test_two_replicas_train_as_one_device(curriculum):

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import deepclo_tf as clo
+from deepclo_tf._compat import callbacks, pipelines, train_function, versions
 from deepclo_tf._compat.callbacks import beside
 from deepclo_tf._compat.pipelines import without_lookahead
 from tests import toys
@@ -66,3 +67,61 @@ def test_a_short_last_batch_and_later_epochs_trace_nothing_new(window):
     ordered = BATCHES.apply(clo.Syllabus(brightness, window=window))
     assert [len(labels) for _ in range(2) for _, labels in ordered] == [8, 8, 4] * 2
     assert len(traces) == 1
+
+
+def test_fit_looks_its_train_function_up_anew_for_each_step():
+    model, calls = toys.linear(), []
+
+    def stand_in(iterator):
+        calls.append(len(next(iterator)[1]))
+        return {"loss": 0.0}
+
+    def lend(batch, logs):
+        if batch == 1:
+            train_function.lend(model, stand_in)
+
+    lending = keras.callbacks.LambdaCallback(on_train_batch_begin=lend)
+    model.fit(BATCHES, callbacks=[lending], verbose=0)
+    assert (calls, int(model.optimizer.iterations)) == ([8], 2)
+
+
+def test_a_callback_can_be_replaced_during_fit_and_tell_when_fit_has_died():
+    seen, watchers = [], []
+
+    class Replaced(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            seen.append("replaced")
+
+    def begin(logs):
+        stand_in = keras.callbacks.LambdaCallback(lambda *_: seen.append(watchers[0]()))
+        callbacks.replace(Replaced, lambda _: [stand_in])
+        watchers.append(callbacks.fit_watcher())
+
+    given = [keras.callbacks.LambdaCallback(on_train_begin=begin), Replaced(), toys.crash_at(1)]
+    with pytest.raises(KeyboardInterrupt):
+        toys.linear().fit(BATCHES, epochs=2, callbacks=given, verbose=0)
+    assert seen == [True, True]
+    assert not watchers[0]()
+
+
+def test_a_random_layers_seed_is_found_in_its_graph():
+    layer = keras.layers.RandomFlip()
+    traced = tf.function(lambda x: layer(x, training=True))
+    graph = traced.get_concrete_function(tf.TensorSpec([2, 4, 4, 1]))
+    assert len(pipelines.seed_variables(graph)) == 1
+
+
+def test_a_datasets_stages_tell_whether_it_is_batched_and_in_order():
+    rows = tf.data.Dataset.from_tensor_slices(np.zeros((8, 2)))
+    rows.file_paths = ["a.png"]
+    assert pipelines.is_batched(rows.batch(2, drop_remainder=True).prefetch(1))
+    assert not pipelines.is_batched(rows.batch(2).unbatch())
+    assert pipelines.file_paths(rows.batch(2)) == (["a.png"], True)
+    assert pipelines.file_paths(rows.shuffle(8).batch(2)) == (["a.png"], False)
+
+
+def test_outputs_carry_their_logits_and_their_mask():
+    logits = tf.constant([[500.0, -500.0]])
+    np.testing.assert_array_equal(versions.logits_of(keras.activations.softmax(logits)), logits)
+    embedded = keras.layers.Embedding(3, 2, mask_zero=True)(tf.constant([[1, 0]]))
+    np.testing.assert_array_equal(versions.mask_of(embedded), [[True, False]])

@@ -1,10 +1,14 @@
+import functools
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from deepclo_tf.scores.features import embed
+from deepclo_tf.datasets import cache
+from deepclo_tf.scores import features as embedding
 
 IMAGES = np.random.default_rng(0).integers(256, size=(80, 4, 4, 3), dtype=np.uint8)
+embed = functools.partial(embedding.embed, backbone="resnet18")
 
 
 class Network:
@@ -62,5 +66,12 @@ def test_an_interrupted_pass_keeps_its_work(network, tmp_path, debris):
 
 def test_pixels_are_downscaled_as_pillow_does():
     small = Image.fromarray(IMAGES[0]).resize((2, 2), Image.Resampling.BILINEAR)
-    features = embed(IMAGES, "pixels", size=2)[0]
+    features = embed(IMAGES, backbone="pixels", size=2)[0]
     np.testing.assert_allclose(255 * features[0], np.ravel(small), atol=1e-4)
+
+
+def test_the_cache_lists_and_clears_features(network):
+    embed(IMAGES)
+    assert [(each.source, each.shape) for each in cache.clear()] == [("features", (80, 3))]
+    embed(IMAGES)
+    assert network.seen == 160
