@@ -6,6 +6,10 @@ from hypothesis import HealthCheck, settings
 collect_ignore = ["tests/compat/mirrored_cases.py"]
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Threads that wait for one another on shared cores make small tests many times slower.
+    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=HealthCheck

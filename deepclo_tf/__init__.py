@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from deepclo_tf import datasets, measures, models
     from deepclo_tf.api import compare, predict
     from deepclo_tf.curricula.auto import Auto
+    from deepclo_tf.curricula.fast import Fast
+    from deepclo_tf.curricula.freezing import Freezing
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
     from deepclo_tf.curricula.pacing import Pacing
     from deepclo_tf.curricula.relabel import Relabel
@@ -36,6 +38,8 @@ _HOMES = {
     "Curriculum": "engine.curriculum",
     "Course": "engine.course",
     "Examples": "engine.task.examples",
+    "Fast": "curricula.fast",
+    "Freezing": "curricula.freezing",
     "LocalToGlobal": "curricula.local_to_global",
     "Pacing": "curricula.pacing",
     "Relabel": "curricula.relabel",
@@ -62,6 +66,8 @@ __all__ = [
     "Course",
     "Curriculum",
     "Examples",
+    "Fast",
+    "Freezing",
     "InputError",
     "LocalToGlobal",
     "Pacing",

@@ -27,6 +27,13 @@ def check_batch_size(model: keras.Model, batch_size: int) -> None:
         )
 
 
+def build_loss(model: keras.Model, sample: Callable[[], Any]) -> None:
+    """Build on plain labels what `fit` would build, under a strategy, on a batch's soft targets."""
+    strategy = getattr(model, "_distribute_strategy", None)
+    if strategy and hasattr(model, "_maybe_symbolic_build") and not has_workers(strategy):
+        model._maybe_symbolic_build(data_batch=sample())
+
+
 def fit(model: keras.Model, batches: tf.data.Dataset, **options: Any) -> None:
     """Call `model.fit` quietly, or do what it would."""
     if has_workers(model.distribute_strategy):

@@ -1,7 +1,8 @@
 """Take the place of `fit`'s train function, one call at a time, and leave the model plain."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -42,12 +43,16 @@ class TrainFunction:
     ) -> None:
         self._model, self._step, self._overrides = model, step, overrides
         self._sets_rate = sets_rate
-        self._traced: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+        self._traced: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
-    def prepare(self, spec: Any) -> None:
+    def prepare(self, spec: Any, frozen: Sequence[keras.layers.Layer]) -> None:
         """Get ready for batches of this `element_spec`. Each is traced once, whatever the size."""
-        if repr(spec) not in self._traced:
-            model, one = self._model, self._on_batch
+        key = (repr(spec), *map(id, frozen))
+        if key not in self._traced:
+            model, one = self._model, functools.partial(self._on_batch, frozen)
+            if frozen:
+                # An optimizer takes a part of its variables, but none that it was not built for.
+                versions.built_optimizer_variables(model)
             if not model.run_eagerly:
                 one = tf.function(
                     one,
@@ -56,11 +61,11 @@ class TrainFunction:
                     and model.distribute_strategy.num_replicas_in_sync == 1,
                     autograph=not versions.IS_KERAS_3,
                 )
-            self._traced[repr(spec)] = (
+            self._traced[key] = (
                 one,
                 tf.function(_in_a_loop(one), reduce_retracing=True, autograph=False),
             )
-        self._one, self._many = self._traced[repr(spec)]
+        self._one, self._many = self._traced[key]
 
     def one(self, batch: Any, rate: float) -> tuple[Any, np.ndarray | None]:
         """Train on one batch. Return the logs, and its rows as (1, batch size)."""
@@ -72,10 +77,12 @@ class TrainFunction:
         logs, rows = self._many(iterator, np.array(rates, np.float32))
         return logs, None if rows is None else rows.numpy()
 
-    def _on_batch(self, batch: Any, rate: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
+    def _on_batch(
+        self, frozen: Sequence[Any], batch: Any, rate: tf.Tensor
+    ) -> tuple[Any, tf.Tensor | None]:
         if self._sets_rate:
             self._model.optimizer.learning_rate.assign(rate)
-        with _overridden(self._model, self._overrides):
+        with _overridden(self._model, self._overrides), _untrainable(frozen):
             return distribution.run(self._model, self._step, batch)
 
 
@@ -107,3 +114,18 @@ def _overridden(model: keras.Model, attributes: Mapping[str, Any]) -> Iterator[N
         for name in attributes:
             del own[name]
         own.update(before)
+
+
+@contextlib.contextmanager
+def _untrainable(layers: Sequence[keras.layers.Layer]) -> Iterator[None]:
+    """The setter reaches sublayers and variables, some of which the user may have frozen."""
+    inner = [each for layer in layers for each in layer._flatten_layers()]
+    weights = [each for layer in layers for each in layer.weights] * versions.IS_KERAS_3
+    before = [(each, each.trainable) for each in (*inner, *weights)]
+    for layer in layers:
+        layer.trainable = False
+    try:
+        yield
+    finally:
+        for each, was_trainable in before:
+            each.trainable = was_trainable

@@ -53,7 +53,7 @@ class Course(keras.callbacks.Callback):
         learning_rate: `learning_rate(step, steps)`, set before each step. Both count from the
             start of the stage, so a schedule is stretched over each stage of `LocalToGlobal`.
         class_weight: a weight for each class, by number or name. Unlike `fit`'s, it also works
-            where batches carry weights already.
+            where batches carry weights already. It follows any targets that a curriculum sets.
 
     Attributes:
         steps: the length of the whole course.
@@ -96,7 +96,7 @@ class Course(keras.callbacks.Callback):
             self.costs,
             teacher=self._teacher,
         )
-        weights = _weights(examples, class_weight)
+        by_class = _class_weights(examples, class_weight)
         transform = Transform(examples, augment, context.seed, False, lambda: learner.outputs)
         learner.size = transform.augmented_size(batch_size)
         learner.build()
@@ -121,8 +121,8 @@ class Course(keras.callbacks.Callback):
             self._preview,
             examples,
             dataclasses.replace(transform, resizes=any_sets("scale")),
-            weights=weights,
-            is_weighted=weights is not None or any_sets("weights"),
+            class_weights=by_class,
+            is_weighted=examples.weights is not None or bool(class_weight) or any_sets("weights"),
             targets=examples.targets([0] * batch_size) if targets is None else targets,
             needs_callback=curricula[0].follows_training,
         )
@@ -130,6 +130,9 @@ class Course(keras.callbacks.Callback):
 
     def dataset(self) -> tf.data.Dataset:
         """Return the endless batches of `(images, labels)`, with weights where there are any."""
+        learner, ids = self._context.learner, np.arange(self._context.batch_size)
+        targets = self._context.examples.targets
+        distribution.build_loss(learner.model, lambda: (learner.inputs(ids), targets(ids)))
         return self._stream.dataset()
 
     @property
@@ -302,13 +305,15 @@ class Course(keras.callbacks.Callback):
                 )
 
 
-def _weights(examples: Examples, class_weight: Mapping[Any, float] | None) -> np.ndarray | None:
+def _class_weights(
+    examples: Examples, class_weight: Mapping[Any, float] | None
+) -> np.ndarray | None:
     if not class_weight:
-        return examples.weights
+        return None
     classes, names = examples.require_classes("class_weight"), examples.class_names or ()
     table = np.ones(classes.max() + 1, np.float32)
     for key, weight in class_weight.items():
         number = names.index(key) if key in names else key
         number = whole_number("A class in class_weight", number, least=0, most=len(table) - 1)
         table[number] = number_in(f"class_weight[{key!r}]", weight, "[0, inf)")
-    return table[classes] * (1 if examples.weights is None else examples.weights)
+    return table

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from deepclo_tf.errors import InputError
 
 if TYPE_CHECKING:
+    import keras
     import tensorflow as tf
 
     from deepclo_tf.engine.view import View
@@ -24,6 +25,7 @@ _DECIDED_BY_ONE = {
     "targets": "targets",
     "classes": "active classes",
     "scale": "image size",
+    "frozen": "frozen layers",
 }
 
 
@@ -101,6 +103,13 @@ class Curriculum:
 
     def scale(self, view: View) -> float | None:
         """Return the share of each side to which the images are resized."""
+        return None
+
+    def frozen(self, view: View) -> Collection[keras.layers.Layer] | None:
+        """Return those of `view.layers` that this step does not train.
+
+        Each new set of them traces the step again. The model itself stays as it was.
+        """
         return None
 
     def reweight(self, labels: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor | None:

@@ -40,6 +40,7 @@ class Loop:
             context.losses.missing = "Its lag is infinite, which says that it reads none."
         self._compiled_with: tuple[Any, ...] = ()
         self._iterator: Any = None
+        self._frozen: Any = None
         self.follow_compile()
 
     def follow_compile(self) -> None:
@@ -76,10 +77,8 @@ class Loop:
         planner, end = self._planner, self._planner.step + steps
         self._iterator = iterator
         try:
-            if self._is_first:
-                self._observer.function.prepare(iterator.element_spec)
-                if planner.position == 0:
-                    self._review()
+            if self._is_first and planner.position == 0:
+                self._review()
             while planner.step < end:
                 logs = self._advance(end - planner.step)
                 if planner.step in planner.barriers:
@@ -127,9 +126,7 @@ class Loop:
                 self._stream.fetch(self._iterator)
                 planner.pop()
             self.stages.begin_step(planner.step)
-            for _, alike in itertools.groupby(
-                plans, lambda p: p.active is None or p.active.tobytes()
-            ):
+            for _, alike in itertools.groupby(plans, lambda plan: plan.kind):
                 logs = self._train(list(alike))
         if self._first is not None and self._context.learner.was_asked:
             first, self._first = self._first, None
@@ -137,9 +134,13 @@ class Loop:
         return logs
 
     def _train(self, plans: list[Plan]) -> Any:
-        """Train on plans that have the same active classes."""
+        """Train on plans of one kind."""
         function, model = self._observer.function, self._context.learner.model
         self._observer.activate(plans[0].active)
+        if self._is_first or not np.array_equal(plans[0].frozen, self._frozen):
+            layers, self._frozen = self._context.learner.layers, plans[0].frozen
+            frozen = [] if self._frozen is None else [layers[place] for place in self._frozen]
+            function.prepare(self._iterator.element_spec, frozen)
         while plans:
             is_single = self._is_first or len(plans) == 1 or model.run_eagerly
             now, plans = (plans[:1], plans[1:]) if is_single else (plans, [])

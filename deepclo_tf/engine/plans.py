@@ -16,17 +16,26 @@ from deepclo_tf.engine.sampling import Shuffler
 from deepclo_tf.engine.view import Context, View
 from deepclo_tf.errors import InputError, number_in, whole_number
 
-_METHODS = ("pool", "sample", "weights", "targets", "classes", "scale", "reweight")
+_METHODS = ("pool", "sample", "weights", "targets", "classes", "scale", "frozen", "reweight")
 
 
 class Plan(NamedTuple):
-    """One step's batch. None means equal weights, the labels, all classes and the full size."""
+    """One step's batch. None means equal weights, the labels, all classes and the full size.
+
+    `frozen` holds places in `View.layers`.
+    """
 
     ids: np.ndarray
     weights: np.ndarray | None = None
     targets: np.ndarray | None = None
     active: np.ndarray | None = None
     scale: float | None = None
+    frozen: np.ndarray | None = None
+
+    @property
+    def kind(self) -> tuple[bytes, ...]:
+        """Steps of one kind can share an execution."""
+        return tuple(b"" if part is None else part.tobytes() for part in (self.active, self.frozen))
 
 
 class Shuffle(Curriculum):
@@ -88,7 +97,7 @@ class Running:
 
     @property
     def follows_training(self) -> bool:
-        steers = self.sets("classes") or self.sets("reweight")
+        steers = any(map(self.sets, ("classes", "frozen", "reweight")))
         return steers or self.lag < math.inf or bool(self.barriers)
 
     def copy(self, context: Context) -> Running:
@@ -117,7 +126,9 @@ class Running:
                 "others' choice of examples.",
                 stacklevel=2,
             )
-        return Plan(ids, self._weights(ids), self._targets(ids), active, self._scale())
+        return Plan(
+            ids, self._weights(ids), self._targets(ids), active, self._scale(), self._frozen()
+        )
 
     def review(self, step: int) -> None:
         for part, view in zip(self.parts, self._views, strict=True):
@@ -195,6 +206,15 @@ class Running:
         for part, view in self._with["scale"]:
             if (scale := part.scale(view)) is not None:
                 return number_in(f"The scale of {part.name}", scale, "(0, inf)")
+        return None
+
+    def _frozen(self) -> np.ndarray | None:
+        for part, view in self._with["frozen"]:
+            if given := set(map(id, part.frozen(view) or ())):
+                places = np.flatnonzero([id(layer) in given for layer in view.layers])
+                if given - set(map(id, view.layers)):
+                    raise InputError(f"{part.name}.frozen must return some of view.layers.")
+                return places
         return None
 
     def get_state(self) -> State:

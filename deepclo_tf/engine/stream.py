@@ -37,7 +37,7 @@ class Stream:
 
     Args:
         preview: returns that copy.
-        weights: each example's weight, or None. `is_weighted` says whether batches carry any.
+        class_weights: each class's weight, or None. `is_weighted` says whether batches carry any.
         targets: a batch of targets, as a model of all the others.
     """
 
@@ -48,13 +48,13 @@ class Stream:
         examples: Examples,
         transform: Transform,
         *,
-        weights: np.ndarray | None,
+        class_weights: np.ndarray | None,
         is_weighted: bool,
         targets: Any,
         needs_callback: bool,
     ) -> None:
         self._planner, self._preview, self._examples = planner, preview, examples
-        self._transform, self._weights, self._is_weighted = transform, weights, is_weighted
+        self._transform, self._by_class, self._is_weighted = transform, class_weights, is_weighted
         self._targets, self._needs_callback = targets, needs_callback
         self._tickets: dict[int, tuple[int, Plan]] = {}
         self._numbers = itertools.count()
@@ -195,11 +195,10 @@ class Stream:
     def _load(self, ticket: np.int64) -> list[Any]:
         serial, plan = self._tickets.pop(int(ticket))
         try:
-            weights = np.ones(len(plan.ids)) if self._weights is None else self._weights[plan.ids]
             loaded = (
                 self._examples.inputs(plan.ids),
                 self._targets_of(plan),
-                (weights if plan.weights is None else weights * plan.weights).astype(np.float32),
+                self._weights_of(plan),
                 np.float32(plan.scale or 1),
                 np.int64(serial),
             )
@@ -208,6 +207,19 @@ class Stream:
             raise
         self._loaded_at = time.monotonic()
         return tf.nest.flatten(loaded)
+
+    def _weights_of(self, plan: Plan) -> np.ndarray:
+        own, weights = self._examples.weights, np.ones(len(plan.ids), np.float32)
+        if self._by_class is not None:
+            classes = self._examples.classes[plan.ids]
+            if plan.targets is not None:
+                rows = plan.targets.reshape(len(classes), -1)
+                classes = (
+                    rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0].round().astype(int)
+                )
+            weights = self._by_class.take(classes, mode="clip")
+        weights = weights if own is None else weights * own[plan.ids]
+        return weights if plan.weights is None else weights * plan.weights
 
     def _targets_of(self, plan: Plan) -> Any:
         model, examples = self._targets, self._examples

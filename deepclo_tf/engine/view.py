@@ -100,6 +100,11 @@ class View:
         return self._context.learner.model
 
     @property
+    def layers(self) -> list[keras.layers.Layer]:
+        """The model's layers from input to output, with each nested model replaced by its own."""
+        return self._context.learner.layers
+
+    @property
     def num_classes(self) -> int:
         """The number of classes that the model tells apart."""
         return self._context.learner.classes(self._name)

@@ -203,12 +203,17 @@ def _row(runs: Runs, arm: Arm, results: Results) -> dict[str, Any]:
     for purpose in PURPOSES:
         for unit in ("steps", "examples", "seconds"):
             row[f"{purpose}_{unit}"] = runs.spent_on(purpose, unit)
-    for name, found in (("equal_steps", arm.equal_steps), ("equal_seconds", arm.equal_seconds)):
-        for suffix, end in (("", "estimate"), ("_low", "low"), ("_high", "high")):
-            row[name + suffix] = found and _budget(getattr(found, end), found)
+    row |= _with_interval("equal_steps", arm.equal_steps)
+    row |= _with_interval("equal_seconds", arm.equal_seconds)
     counts = unseen(runs)
     row["never_served"] = None if counts is None else float(counts.sum())
-    return row | {"learning_rate": learning_rate(runs), "probe_accuracy": runs.probe_accuracy}
+    row |= {"learning_rate": learning_rate(runs), "probe_accuracy": runs.probe_accuracy}
+    return row | _with_interval("speed_up", arm.speed_up)
+
+
+def _with_interval(name: str, found: Equivalent | None) -> dict[str, Any]:
+    ends = {name: "estimate", f"{name}_low": "low", f"{name}_high": "high"}
+    return {key: found and _budget(getattr(found, end), found) for key, end in ends.items()}
 
 
 def _budget(value: float, found: Equivalent) -> float | str:

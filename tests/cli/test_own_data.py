@@ -116,7 +116,9 @@ def test_the_cache_is_listed_and_cleared(download, capsys, monkeypatch, tmp_path
 )
 def test_a_full_disk_gives_one_message_and_the_command_goes_on(name, tmp_path, monkeypatch, capsys):
     def fsync(descriptor):
-        if os.readlink(f"/proc/self/fd/{descriptor}").endswith(name):
+        if any(
+            os.path.samestat(os.fstat(descriptor), p.stat()) for p in tmp_path.rglob(f"*{name}")
+        ):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     command = ["compare", "--curricula", "shuffle", "--model", runs.MODEL, "--steps", "2"]

@@ -46,7 +46,7 @@ def each(*curricula):
     *map(clo.Pacing, ["entropy", "teacher"]),
     *map(clo.LocalToGlobal, ["random", "similar"]),
     *map(clo.Selection, ["random", "loss", "learnable", "stale"]),
-    clo.Relabel(),
+    clo.Relabel() + clo.Freezing(),
     clo.Resolution(),
 )
 def test_two_replicas_train_as_one_device(curriculum):

@@ -34,7 +34,7 @@ CURRICULA = {
     "learnable": clo.Selection(teacher=clo.Teacher(steps=5)),
     "random": clo.Selection("random"),
     "auto": clo.Auto(),
-    "relabel": clo.Relabel(),
+    "relabel": clo.Relabel() + clo.Freezing(),
 }
 QUICK = ("staged", "own")
 each_curriculum = pytest.mark.parametrize(
@@ -134,7 +134,8 @@ def test_mixed_precision(name, policy):
 @each_curriculum
 def test_class_weights_equal_example_weights(name):
     by_class = {0: 3.0, 4: 0.25}
-    weights = np.array([3, 1, 1, 1, 0.25, 1])[NOISY]
+    believed = clo.audit(IMAGES, NOISY).posteriors.argmax(axis=1) if name == "relabel" else NOISY
+    weights = np.array([3, 1, 1, 1, 0.25, 1])[believed]
     first, second, third = toys.any_size(), toys.any_size(), toys.any_size()
     fit(first, course_of(first, name, clo.Examples(IMAGES, NOISY, weights=weights)))
     fit(second, course_of(second, name, class_weight=by_class))

@@ -49,6 +49,7 @@ def test_arms_are_paired_and_a_folder_grows_without_redoing_anything(tmp_path):
             compare(tmp_path, **change)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_no_figures")
 def test_rates_are_tuned_on_validation_data_and_a_diverged_arm_stops_no_other(tmp_path):
     wild = "pacing:random,learning_rate=1e30"

@@ -55,6 +55,7 @@ def test_a_regression_is_judged_by_its_own_metric_where_lower_is_better(tmp_path
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_no_figures")
 def test_rates_are_tuned_downwards_and_scores_keep_their_rows(tmp_path):
     seen = []
@@ -72,6 +73,7 @@ def test_rates_are_tuned_downwards_and_scores_keep_their_rows(tmp_path):
     assert np.abs(seen).max() < np.quantile(np.abs(Y), 0.35)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_no_figures")
 def test_objects_run_by_our_recipe_as_their_text_does(tmp_path):
     objects = [clo.Selection("stale") + clo.Resolution(), clo.Syllabus("l1", window=2)]
@@ -84,6 +86,7 @@ def test_objects_run_by_our_recipe_as_their_text_does(tmp_path):
     assert len(set(losses)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_no_figures")
 def test_a_classifier_with_named_classes_is_judged_by_accuracy_in_points(tmp_path):
     images, labels = toys.task()

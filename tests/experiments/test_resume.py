@@ -65,7 +65,7 @@ def slow(arm):
 @pytest.mark.parametrize(
     "arm",
     [
-        "syllabus:l1,window=4,backups=entropy/l2,pi=6,tolerance=0",
+        slow("syllabus:l1,window=4,backups=entropy/l2,pi=6,tolerance=0"),
         "lgl:similar+select:stale+resolution",
         slow("shuffle"),
         slow("syllabus:mi"),
@@ -83,6 +83,7 @@ def test_sigkill(tmp_path, monkeypatch, arm):
     assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=range(1, 15), **given)
 
 
+@pytest.mark.slow
 def test_sigkill_during_a_trial_of_auto(tmp_path, monkeypatch):
     data, out = runs.write_npz(tmp_path / "data.npz", **runs.arrays(1200)), tmp_path / "run"
     given = {"curriculum": "auto", "data": data, "label_noise": 0.3, "optimizer": "adam"}
@@ -102,6 +103,7 @@ def test_ctrl_c_saves_the_step_it_was_on(tmp_path, monkeypatch):
     assert_ends_as_if_unbroken(tmp_path / "run", monkeypatch, resumes_at=[55], **given)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch):
     def no_space(file, **arrays):
         file.write(b"PK half a file")

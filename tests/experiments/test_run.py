@@ -95,6 +95,7 @@ def test_paper_recipe(tmp_path):
         assert line["learning_rate"] == pytest.approx(0.01 * 0.94**decays)
 
 
+@pytest.mark.slow
 def test_fixres_ends_at_full_size_within_the_budget(tmp_path):
     result = runs.train(tmp_path, model="small_cnn", image_size=12, fixres_size=8, steps=10)
     assert result["steps"] == 10

@@ -122,6 +122,8 @@ def test_arms_are_matched_to_the_budgets_that_finished(compared):
     assert within.equal_steps.estimate == pytest.approx(200, rel=0.01)
     assert within.equal_seconds.estimate == pytest.approx(20, rel=0.01)
     assert beyond.equal_steps.estimate == math.inf
+    assert within.speed_up.low < within.speed_up.estimate == pytest.approx(20 / 10, rel=0.01)
+    assert "Speed-up: over 4.00×" in prose(summary)
     assert "more than 400 steps, the longest budget run" in prose(summary)
     assert "shuffle,steps=800 diverged" in prose(summary)
 

@@ -14,6 +14,7 @@ from deepclo_tf.engine.task import predictions
 from deepclo_tf.engine.task.examples import Examples
 from deepclo_tf.engine.task.transform import at_size, resized
 from deepclo_tf.errors import InputError
+from deepclo_tf.models.inspection import leaf_layers
 
 
 class Learner:
@@ -39,6 +40,10 @@ class Learner:
         self._losses = tf.function(self._masked_losses, reduce_retracing=True, autograph=False)
         vars(self).pop("gives_logits", None)
         self._takes_rows = predictions.is_cross_entropy(self.model)
+
+    @functools.cached_property
+    def layers(self) -> list[keras.layers.Layer]:
+        return list(leaf_layers(self.model))
 
     def inputs(self, ids: np.ndarray) -> Any:
         return self._prepared(tf.nest.map_structure(tf.constant, self._examples.inputs(ids)))

@@ -54,6 +54,7 @@ TEACHER_OPTIONS = {"teacher": str, "teacher_steps": int, "folds": int}
 FAMILIES = {
     "shuffle": Family("weighted", {}),
     "auto": Family("", {}),
+    "fast": Family("", {}),
     "relabel": Family("", {"backbone": str}),
     "syllabus": Family(
         "a measure; with none, drawn by the seed",
@@ -74,6 +75,7 @@ FAMILIES = {
         {"candidates": int, "skip": float, "until": float, "backbone": str, **TEACHER_OPTIONS},
     ),
     "resolution": Family("", {"scales": listed(float)}),
+    "freezing": Family("", {"shares": listed(float)}),
 }
 # Any arm takes these. Any of the second kind turns the fitness check on.
 _TRAINING: dict[str, Callable[[str], Any]] = {"steps": int, "learning_rate": float}

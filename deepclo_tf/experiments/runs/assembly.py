@@ -18,6 +18,8 @@ import tensorflow as tf
 from deepclo_tf import files, models
 from deepclo_tf.costs import Cost
 from deepclo_tf.curricula.auto import Auto
+from deepclo_tf.curricula.fast import Fast
+from deepclo_tf.curricula.freezing import Freezing
 from deepclo_tf.curricula.local_to_global import LocalToGlobal
 from deepclo_tf.curricula.pacing import Pacing
 from deepclo_tf.curricula.relabel import Relabel
@@ -197,6 +199,10 @@ class Assembly:
                 return LocalToGlobal(variant or "random", **options)
             case "resolution":
                 return Resolution(**options)
+            case "freezing":
+                return Freezing(**options)
+            case "fast":
+                return Fast()
             case "auto":
                 return Auto()
             case "shuffle" if variant:

@@ -318,8 +318,10 @@ def _model_for(arm: Arm, settings: RunSettings, data: Data) -> keras.Model:
     families = {part.family for part in arm.all_parts}
     if "resolution" in families:
         return build(variable_size=True)
-    if "auto" in families or (
-        isinstance(arm.own, Curriculum) and overriding(parts_of(arm.own), "scale")
+    if (
+        "auto" in families
+        or ("fast" in families and not zoo.wants_checkpoint(settings.weights))
+        or (isinstance(arm.own, Curriculum) and overriding(parts_of(arm.own), "scale"))
     ):
         try:
             return build(variable_size=True)

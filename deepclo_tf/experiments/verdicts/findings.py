@@ -49,6 +49,13 @@ class Arm:
     equal_seconds: Equivalent | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def speed_up(self) -> Equivalent | None:
+        """`equal_seconds` over the arm's own seconds. Above 1, it saves time."""
+        return (
+            self.equal_seconds.over(self.seconds) if self.equal_seconds and self.seconds else None
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -147,13 +154,27 @@ def explanation(arm: Arm, summary: Summary) -> list[str]:
         sentences.append(f"A difference under {margin}{scale.unit} could not have been seen.")
     if arm.equal_steps and (arm.equal_steps.low, arm.equal_steps.high) == (-math.inf, math.inf):
         sentences.append("It may equal the baseline at any of the budgets run.")
-    elif arm.equal_steps and arm.equal_seconds:
+    elif arm.equal_steps and arm.equal_seconds and arm.speed_up:
         sentences += [
             f"It equals the baseline at {_budget(arm.equal_steps, 'steps')}.",
             f"In all-in time that is {_budget(arm.equal_seconds, 'seconds')}; "
             f"it took {text.amount(arm.seconds)}.",
+            f"Speed-up: {speed_up(arm.speed_up)}.",
         ]
     return [*sentences, *arm.notes]
+
+
+def speed_up(found: Equivalent) -> str:
+    """Return a speed-up with its interval, and no further than the budgets run can tell.
+
+    >>> speed_up(Equivalent(2.04, 1.5, math.inf, shortest=1.1, longest=2.5))
+    '2.04× (1.50× to over 2.50×)'
+    """
+    edges = {math.inf: f"over {found.longest:.2f}×", -math.inf: f"under {found.shortest:.2f}×"}
+    low, estimate, high = (
+        edges.get(x, f"{x:.2f}×") for x in (found.low, found.estimate, found.high)
+    )
+    return estimate if low == high else f"{estimate} ({low} to {high})"
 
 
 def tone(arm: Arm) -> str:

@@ -6,7 +6,7 @@ intervals, but it lets a steady arm vouch for an erratic one. docs/verdicts.md h
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +59,10 @@ class Equivalent:
     high: float
     shortest: float
     longest: float
+
+    def over(self, cost: float) -> "Equivalent":
+        """Return the same budgets as multiples of `cost`."""
+        return Equivalent(*(budget / cost for budget in astuple(self)))
 
 
 def paired_difference(
