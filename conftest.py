@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -15,6 +16,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Keras collects garbage between runs, and would walk TensorFlow's own modules each time.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -134,6 +134,7 @@ def test_patch_ordering_replaces_the_syllabus(settings_of, caplog, shape):
         ("nasnet", "nasnet_large", None),
         ("nasnetmobile", "nasnet_mobile", None),
         ("resnet101", "resnet101", None),
+        *((size, f"vit_{size}", None) for size in ("b16", "b32", "l16", "l32")),
         ("resnext50", "resnext50", "random"),
         ("nets:Mine", "nets:Mine", "random"),
     ],
