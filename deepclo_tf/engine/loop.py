@@ -40,7 +40,7 @@ class Loop:
             context.losses.missing = "Its lag is infinite, which says that it reads none."
         self._compiled_with: tuple[Any, ...] = ()
         self._iterator: Any = None
-        self._frozen: Any = None
+        self._frozen: list[int] = []
         self.follow_compile()
 
     def follow_compile(self) -> None:
@@ -137,10 +137,10 @@ class Loop:
         """Train on plans of one kind."""
         function, model = self._observer.function, self._context.learner.model
         self._observer.activate(plans[0].active)
-        if self._is_first or not np.array_equal(plans[0].frozen, self._frozen):
-            layers, self._frozen = self._context.learner.layers, plans[0].frozen
-            frozen = [] if self._frozen is None else [layers[place] for place in self._frozen]
-            function.prepare(self._iterator.element_spec, frozen)
+        frozen = [] if plans[0].frozen is None else plans[0].frozen.tolist()
+        if self._is_first or frozen != self._frozen:
+            layers, self._frozen = self._context.learner.layers, frozen
+            function.prepare(self._iterator.element_spec, [layers[place] for place in frozen])
         while plans:
             is_single = self._is_first or len(plans) == 1 or model.run_eagerly
             now, plans = (plans[:1], plans[1:]) if is_single else (plans, [])

@@ -18,7 +18,10 @@ def deep(side=None, **options):
     for _ in range(4):
         inner += [keras.layers.Conv2D(3, 1), keras.layers.BatchNormalization()]
     layers = [keras.Sequential(inner), keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(6)]
-    model = keras.Sequential([keras.Input((side, side, 1)), *layers])
+    x = images = keras.Input((side, side, 1))
+    for layer in layers:
+        x = layer(x)
+    model = keras.Model(images, x)
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True), **options)
     return model
 
@@ -44,7 +47,7 @@ def test_early_layers_and_their_statistics_stop_and_the_model_stays_trainable(ji
 
 def test_frozen_steps_equal_those_of_a_model_that_was_frozen_by_hand():
     ours, theirs = deep(), deep()
-    for layer in theirs.layers[0].layers[:5]:
+    for layer in theirs.layers[1].layers[:5]:
         layer.trainable = False
     theirs.compile("adam", theirs.loss)
     for model, curriculum in ((ours, clo.Freezing([0.4])), (theirs, None)):
@@ -55,7 +58,7 @@ def test_frozen_steps_equal_those_of_a_model_that_was_frozen_by_hand():
 
 def test_what_the_user_froze_stays_frozen():
     model = deep()
-    model.layers[0].layers[1].bias.trainable = model.layers[0].layers[2].trainable = False
+    model.layers[1].layers[1].bias.trainable = model.layers[1].layers[2].trainable = False
     before = list(map(id, model.trainable_weights))
     frozen_by_step(model, clo.Course(model, clo.Examples(IMAGES, LABELS), clo.Freezing(), steps=3))
     assert list(map(id, model.trainable_weights)) == before
