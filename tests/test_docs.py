@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import pytest
 
+import deepclo_tf as clo
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
@@ -52,3 +54,10 @@ def test_two_phase_transfer_learning(run):
     assert names["course"].step == 100
     assert int(np.array(names["model"].optimizer.iterations)) == 70
     assert names["accuracy"] > 0.85
+    fresh = clo.models.build(
+        "resnet18", input_shape=(32, 32, 1), num_classes=10, weights="pretrained"
+    )
+    first_kernels = (
+        next(w for w in m.get_weights() if w.ndim == 4) for m in (fresh, names["model"])
+    )
+    assert not np.allclose(*first_kernels)
