@@ -219,7 +219,7 @@ class Stream:
                 )
             weights = self._by_class.take(classes, mode="clip")
         weights = weights if own is None else weights * own[plan.ids]
-        return weights if plan.weights is None else weights * plan.weights
+        return (weights if plan.weights is None else weights * plan.weights).astype(np.float32)
 
     def _targets_of(self, plan: Plan) -> Any:
         model, examples = self._targets, self._examples

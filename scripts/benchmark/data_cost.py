@@ -2,7 +2,7 @@
 
     python scripts/benchmark/data_cost.py
 
-It writes its inputs to a temporary folder, and prints the tables of docs/data.md and
+It writes its inputs to a temporary folder, and prints two tables, the second for
 docs/tables.md. The peak is that of the main process, without the decoding processes.
 """
 

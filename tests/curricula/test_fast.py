@@ -35,7 +35,7 @@ def frozen_by_step(model, course):
     return [list(map(np.array_equal, *pair)).index(False) for pair in pairs]
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("jit_compile", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_early_layers_and_their_statistics_stop_and_the_model_stays_trainable(jit_compile):
     model = deep(jit_compile=jit_compile, steps_per_execution=2)
     freezing = clo.Freezing([0, 0.2, 0.6, 0])
