@@ -1,6 +1,7 @@
 """The pages that are whole programs run, and learn what they claim to."""
 
 import re
+import runpy
 from pathlib import Path
 
 import keras
@@ -61,3 +62,10 @@ def test_two_phase_transfer_learning(run):
         next(w for w in m.get_weights() if w.ndim == 4) for m in (fresh, names["model"])
     )
     assert not np.allclose(*first_kernels)
+
+
+def test_the_table_of_relabel_is_that_of_the_committed_summaries():
+    root = Path(__file__).parents[1]
+    table = runpy.run_path(str(root / "scripts/benchmark/relabel_table.py"))["table"]()
+    assert table.count("\n") > 2
+    assert table in (root / "docs/audit.md").read_text(encoding="utf-8")
