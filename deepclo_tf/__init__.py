@@ -11,13 +11,18 @@ if TYPE_CHECKING:
     from deepclo_tf import datasets, measures, models
     from deepclo_tf.api import compare, predict
     from deepclo_tf.curricula.auto import Auto
+    from deepclo_tf.curricula.coarse_to_fine import CoarseToFine
+    from deepclo_tf.curricula.data_parameters import DataParameters
     from deepclo_tf.curricula.fast import Fast
     from deepclo_tf.curricula.freezing import Freezing
+    from deepclo_tf.curricula.hardness import Hardness
     from deepclo_tf.curricula.local_to_global import LocalToGlobal
     from deepclo_tf.curricula.pacing import Pacing
     from deepclo_tf.curricula.relabel import Relabel
     from deepclo_tf.curricula.resolution import Resolution
     from deepclo_tf.curricula.selection import Selection
+    from deepclo_tf.curricula.smoothing import Smoothing
+    from deepclo_tf.curricula.superloss import SuperLoss
     from deepclo_tf.engine.course import Course
     from deepclo_tf.engine.curriculum import Curriculum
     from deepclo_tf.engine.stability import Stability
@@ -25,57 +30,71 @@ if TYPE_CHECKING:
     from deepclo_tf.errors import InputError
     from deepclo_tf.scores.audit import Audit, audit
     from deepclo_tf.scores.scores import Scores
+    from deepclo_tf.scores.scoring import score
     from deepclo_tf.scores.teacher import Teacher
     from deepclo_tf.syllabus.baseline import measure_baseline
     from deepclo_tf.syllabus.fitness import SyllabusFitness
     from deepclo_tf.syllabus.ordering import order
-    from deepclo_tf.syllabus.patches import order_patches
+    from deepclo_tf.syllabus.patches import PatchOrdering, order_patches
     from deepclo_tf.syllabus.syllabus import Syllabus
 
 _PACKAGES = ("datasets", "measures", "models")
 _HOMES = {
+    "Audit": "scores.audit",
     "Auto": "curricula.auto",
-    "Curriculum": "engine.curriculum",
+    "CoarseToFine": "curricula.coarse_to_fine",
     "Course": "engine.course",
+    "Curriculum": "engine.curriculum",
+    "DataParameters": "curricula.data_parameters",
     "Examples": "engine.task.examples",
     "Fast": "curricula.fast",
     "Freezing": "curricula.freezing",
+    "Hardness": "curricula.hardness",
+    "InputError": "errors",
     "LocalToGlobal": "curricula.local_to_global",
     "Pacing": "curricula.pacing",
+    "PatchOrdering": "syllabus.patches",
     "Relabel": "curricula.relabel",
     "Resolution": "curricula.resolution",
     "Scores": "scores.scores",
     "Selection": "curricula.selection",
+    "Smoothing": "curricula.smoothing",
     "Stability": "engine.stability",
-    "Audit": "scores.audit",
-    "audit": "scores.audit",
-    "Teacher": "scores.teacher",
-    "InputError": "errors",
+    "SuperLoss": "curricula.superloss",
     "Syllabus": "syllabus.syllabus",
     "SyllabusFitness": "syllabus.fitness",
+    "Teacher": "scores.teacher",
+    "audit": "scores.audit",
+    "compare": "api",
     "measure_baseline": "syllabus.baseline",
     "order": "syllabus.ordering",
     "order_patches": "syllabus.patches",
-    "compare": "api",
     "predict": "api",
+    "score": "scores.scoring",
 }
 
 __all__ = [
     "Audit",
     "Auto",
+    "CoarseToFine",
     "Course",
     "Curriculum",
+    "DataParameters",
     "Examples",
     "Fast",
     "Freezing",
+    "Hardness",
     "InputError",
     "LocalToGlobal",
     "Pacing",
+    "PatchOrdering",
     "Relabel",
     "Resolution",
     "Scores",
     "Selection",
+    "Smoothing",
     "Stability",
+    "SuperLoss",
     "Syllabus",
     "SyllabusFitness",
     "Teacher",
@@ -88,6 +107,7 @@ __all__ = [
     "order",
     "order_patches",
     "predict",
+    "score",
 ]
 
 

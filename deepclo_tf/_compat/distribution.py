@@ -43,9 +43,9 @@ def fit(model: keras.Model, batches: tf.data.Dataset, **options: Any) -> None:
 
 
 def run(
-    model: keras.Model, step: Callable[[Any], tuple[Any, tf.Tensor | None]], batch: Any
+    model: keras.Model, step: Callable[..., tuple[Any, tf.Tensor | None]], batch: Any, ids: Any
 ) -> tuple[Any, tf.Tensor | None]:
-    """Call `step` on each replica's part of a batch. Return the logs, and all replicas' rows."""
+    """Call `step` on each replica's part of a batch and its ids. Return the logs, and all rows."""
     strategy = model.distribute_strategy
 
     def own_rows(part: tf.Tensor) -> tf.Tensor:
@@ -53,7 +53,8 @@ def run(
         return tf.gather(tf.stack(tf.split(part, strategy.num_replicas_in_sync)), replica)
 
     def on_replica(batch: Any) -> Any:
-        return step(tf.nest.map_structure(own_rows, batch) if has_workers(strategy) else batch)
+        batch = tf.nest.map_structure(own_rows, batch) if has_workers(strategy) else batch
+        return step(batch, own_rows(ids) if strategy.num_replicas_in_sync > 1 else ids)
 
     logs, rows = strategy.run(on_replica, args=(batch,))
     if strategy.num_replicas_in_sync == 1:

@@ -26,7 +26,7 @@ def lend(model: keras.Model, function: Callable[[Any], Any]) -> None:
 
 
 class TrainFunction:
-    """Runs `step(batch) -> (logs, rows)` as `compile` asked: eagerly, as a graph, or in XLA.
+    """Runs `step(batch, ids) -> (logs, rows)` as `compile` asked: eagerly, as a graph, or in XLA.
 
     Args:
         overrides: methods that the model has only while `step` is traced.
@@ -36,7 +36,7 @@ class TrainFunction:
     def __init__(
         self,
         model: keras.Model,
-        step: Callable[[Any], tuple[Any, tf.Tensor | None]],
+        step: Callable[[Any, tf.Tensor], tuple[Any, tf.Tensor | None]],
         *,
         overrides: Mapping[str, Any],
         sets_rate: bool,
@@ -56,7 +56,11 @@ class TrainFunction:
             if not model.run_eagerly:
                 one = tf.function(
                     one,
-                    input_signature=[spec, tf.TensorSpec([], tf.float32)],
+                    input_signature=[
+                        spec,
+                        tf.TensorSpec([None], tf.int64),
+                        tf.TensorSpec([], tf.float32),
+                    ],
                     jit_compile=bool(model.jit_compile)
                     and model.distribute_strategy.num_replicas_in_sync == 1,
                     autograph=not versions.IS_KERAS_3,
@@ -67,32 +71,34 @@ class TrainFunction:
             )
         self._one, self._many = self._traced[key]
 
-    def one(self, batch: Any, rate: float) -> tuple[Any, np.ndarray | None]:
-        """Train on one batch. Return the logs, and its rows as (1, batch size)."""
-        logs, rows = self._one(batch, np.float32(rate))
+    def one(self, batch: Any, ids: np.ndarray, rate: float) -> tuple[Any, np.ndarray | None]:
+        """Train on one batch. Return the logs, and its rows under a first axis of 1."""
+        logs, rows = self._one(batch, ids.astype(np.int64), np.float32(rate))
         return logs, None if rows is None else rows.numpy()[None]
 
-    def many(self, iterator: Any, rates: list[float]) -> tuple[Any, np.ndarray | None]:
+    def many(
+        self, iterator: Any, ids: np.ndarray, rates: list[float]
+    ) -> tuple[Any, np.ndarray | None]:
         """Train on a batch for each rate, without coming back to Python in between."""
-        logs, rows = self._many(iterator, np.array(rates, np.float32))
+        logs, rows = self._many(iterator, ids.astype(np.int64), np.array(rates, np.float32))
         return logs, None if rows is None else rows.numpy()
 
     def _on_batch(
-        self, frozen: Sequence[Any], batch: Any, rate: tf.Tensor
+        self, frozen: Sequence[Any], batch: Any, ids: tf.Tensor, rate: tf.Tensor
     ) -> tuple[Any, tf.Tensor | None]:
         if self._sets_rate:
             self._model.optimizer.learning_rate.assign(rate)
         with _overridden(self._model, self._overrides), _untrainable(frozen):
-            return distribution.run(self._model, self._step, batch)
+            return distribution.run(self._model, self._step, batch, ids)
 
 
 def _in_a_loop(one: Callable[..., Any]) -> Callable[..., Any]:
-    def many(iterator: Any, rates: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
-        logs, first = one(next(iterator), rates[0])
+    def many(iterator: Any, ids: tf.Tensor, rates: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
+        logs, first = one(next(iterator), ids[0], rates[0])
         ring = tf.TensorArray(tf.float32, tf.size(rates)).write(0, 0.0 if first is None else first)
 
         def body(place: tf.Tensor, logs: Any, ring: tf.TensorArray) -> tuple[Any, ...]:
-            logs, rows = one(next(iterator), rates[place])
+            logs, rows = one(next(iterator), ids[place], rates[place])
             return place + 1, logs, ring.write(place, 0.0 if rows is None else rows)
 
         _, logs, ring = tf.while_loop(
@@ -104,8 +110,23 @@ def _in_a_loop(one: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextlib.contextmanager
-def _overridden(model: keras.Model, attributes: Mapping[str, Any]) -> Iterator[None]:
-    own = vars(model)
+def intercepted(model: keras.Model, change: Callable[[Any, Any], Any]) -> Iterator[None]:
+    """In this block, each innermost layer returns `change(layer, its outputs)`."""
+
+    def changed(layer: keras.layers.Layer) -> Callable[..., Any]:
+        call = layer.call
+        return functools.wraps(call)(lambda *given, **named: change(layer, call(*given, **named)))
+
+    with contextlib.ExitStack() as stack:
+        for layer in model._flatten_layers(include_self=False):
+            if not list(layer._flatten_layers(include_self=False)):
+                stack.enter_context(_overridden(layer, {"call": changed(layer)}))
+        yield
+
+
+@contextlib.contextmanager
+def _overridden(layer: keras.layers.Layer, attributes: Mapping[str, Any]) -> Iterator[None]:
+    own = vars(layer)
     before = {name: own[name] for name in attributes if name in own}
     own.update(attributes)
     try:

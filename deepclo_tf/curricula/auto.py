@@ -7,191 +7,237 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf.curricula.resolution import Resolution
+from deepclo_tf._compat.versions import schedule_of
+from deepclo_tf.curricula.relabel import Relabel
+from deepclo_tf.curricula.resolution import usable_scales
 from deepclo_tf.engine.curriculum import Curriculum, State
+from deepclo_tf.engine.task.predictions import MOST_TABLE_CLASSES, through_table
 from deepclo_tf.engine.view import View
-from deepclo_tf.scores.probe import Probe, disagreement, is_clearly_worse
-
-SMALL_IMAGES, WEIGHTING = "small images", "weighting"
+from deepclo_tf.errors import InputError
+from deepclo_tf.models.inspection import is_trained
+from deepclo_tf.scores.probe import Anchors, Probe, is_clearly_worse
 
 _FEWEST_STEPS = 200
 _SMALLEST_PROBE = 40
 _SCALES = (0.5, 0.75, 1.0)
-_SMALLEST_SIDE = 16
+_MOST_DETAIL_LOST = 0.075
 # A network needs several hundred steps to adapt to each size, a cost that no early trial can see.
 _FEWEST_STEPS_TO_SHRINK = 2500
+# What small images pay for: one more batch in so many steps.
+_STEPS_PER_EXTRA_BATCH = 5
 # Shares of training.
-_SIZE_REVIEW = 0.1
-_LABEL_REVIEWS = (0.2, 0.5)
+_SIZE_REVIEW = 0.05
+_LABEL_REVIEWS = (0.1, 0.2, 0.35, 0.5)
 _TRIAL = 0.02
 _LONGEST_TRIAL = 500
-# A young model's own mistakes explain this much disagreement with clean labels.
-_OWN_MISTAKES = 0.05
+# A fair model's own mistakes explain this much disagreement with clean labels.
+_OWN_MISTAKES = 0.07
+# A weak model's mistakes go on falling from one review to the next. Wrong labels stay.
+_LEVELLED_OFF = 0.85
 # Disagreement above this share of what guessing would give says only that little was learnt.
 _GUESSING = 0.75
 
 
 @dataclasses.dataclass
 class _Choices:
-    in_use: list[str] = dataclasses.field(default_factory=list)
-    wrong_share: float = 0.0
-    is_probe_held: bool = True
-    on_trial: str | None = None
-    trial_ends: int = 0
-    hits_without: np.ndarray | None = None
+    scales: list[float] = dataclasses.field(default_factory=lambda: [1.0])
+    adds_batches: bool = False
+    is_probe_held: bool = False
+    doubts_labels: bool = False
+    disagreement: float = math.inf
+    table: np.ndarray | None = None
+    hits_at_full_size: np.ndarray | None = None
     explanation: list[str] = dataclasses.field(default_factory=list)
 
 
 class Auto(Curriculum):
-    """Use what suits the data and the model, check it on a probe, and otherwise shuffle.
+    """Spend shuffling's time on what suits the data. `course.explanation` says what it found.
 
-    A long run starts on small images if the model takes any size. If many labels seem wrong, it
-    gives less weight to those that the model finds implausible. Each aid is tried against training
-    without it, and dropped if it does clearly worse. `course.explanation` says what it found.
+    A long run of a new model starts on small images, unless they lose detail, and trains a fifth
+    more batches in the time saved. If held-out labels show a noise table T, the loss is that of
+    pT in place of the model's probabilities p (Patrini et al., 2017).
+
+    Args:
+        balanced: aim at balanced accuracy, by logit adjustment (Menon et al., 2021). Do not also
+            weight the classes.
+        backbone: judge the labels by this pretrained network, as `Relabel` does. Without one,
+            nothing is downloaded.
+        extra_batches: with False, the time that small images save is not spent.
     """
 
     lag = math.inf
 
+    def __init__(
+        self, *, balanced: bool = False, backbone: str | None = None, extra_batches: bool = True
+    ) -> None:
+        self._is_balanced, self._may_add_batches = balanced, extra_batches
+        self._relabel = None if backbone is None else Relabel(backbone=backbone)
+
     def start(self, view: View) -> None:
-        view.examples.require_classes(self.name)
-        self._classes, self._probe = view.num_classes, Probe(view)
-        self._wrong_share = view.variable(0.0)
-        self._adopt(_Choices())
-        self._trial_steps = min(max(round(_TRIAL * view.steps), 10), _LONGEST_TRIAL)
-        self._size_review = round(_SIZE_REVIEW * view.steps)
-        self._label_reviews = [round(share * view.steps) for share in _LABEL_REVIEWS]
+        labels = view.examples.require_classes(self.name)
+        self._view, self._classes, self._probe = view, view.num_classes, Probe(view)
+        self._has_table = view.is_adjustable and self._classes <= MOST_TABLE_CLASSES
+        self._eye = np.eye(self._classes * self._has_table, dtype=np.float32)
+        self._table = view.variable(self._eye)
+        self._choices, self._log_prior = _Choices(), np.zeros(self._classes, np.float32)
+        self._usable = [1.0]
+        if self._relabel:
+            self._relabel = copy.copy(self._relabel)
+            self._relabel.start(view)
+            self._say(*self._relabel.explanation)
+            labels = self._relabel.targets(view, np.arange(len(labels))).argmax(axis=1)
+        if self._is_balanced:
+            self._balance(view, labels)
         if view.steps < _FEWEST_STEPS or len(self._probe.ids) < _SMALLEST_PROBE:
-            self._choices.is_probe_held = False
             self._say(
                 f"Shuffling: to judge anything else takes {_FEWEST_STEPS} steps, and enough "
                 f"examples to hold out {_SMALLEST_PROBE}, a tenth of each class."
             )
         else:
-            starts = [self._size_review, *self._label_reviews]
-            self.reviews = {*starts, *(step + self._trial_steps for step in starts)}
-            self._start_small(view)
-        self.unused = () if SMALL_IMAGES in self._choices.in_use else ("scale",)
+            self._plan_reviews(view)
+        choices = self._choices
+        needed = {
+            "targets": self._relabel,
+            "scale": self._usable != [1],
+            "batches": self._usable != [1],
+            "adjust": self._is_balanced or choices.doubts_labels,
+        }
+        self.unused = [method for method, is_needed in needed.items() if not is_needed]
+        self._adopt(choices)
 
-    def _start_small(self, view: View) -> None:
-        if not view.examples.has_images:
-            return
-        side = min(view.image_size())
-        scales = [max(scale, _SMALLEST_SIDE / side) for scale in _SCALES]
-        if _SMALLEST_SIDE / side > _SCALES[1]:
-            self._say(f"Full size throughout: images of {side} pixels are too small to shrink.")
-        elif view.steps < _FEWEST_STEPS_TO_SHRINK:
-            self._say(
-                f"Full size throughout: in fewer than {_FEWEST_STEPS_TO_SHRINK:,} steps, adapting "
-                "to each size can cost more than small images save."
-            )
-        elif not all(map(view.model_takes, scales)):
-            self._say("Full size throughout: the model does not take smaller images.")
+    def _balance(self, view: View, labels: np.ndarray) -> None:
+        if not view.is_adjustable:
+            raise InputError("Auto(balanced=True) needs a cross-entropy. Use class_weight instead.")
+        sizes = np.bincount(labels, minlength=self._classes).clip(min=1)
+        self._log_prior = np.log(sizes / sizes.sum(), dtype=np.float32)
+        self._say(f"Balancing classes of {sizes.min():,} to {sizes.max():,} examples.")
+
+    def _plan_reviews(self, view: View) -> None:
+        choices = self._choices
+        self._usable, why = self._scales(view)
+        # Kept apart from `_usable`, since a model that resumes from a state looks trained too.
+        if self._usable != [1] and is_trained(view.model):
+            why = "Full size throughout: the model is trained already."
         else:
-            self._sizes = Resolution(scales)
-            self._sizes.start(view)
-            self.complete_from = self._sizes.complete_from
-            self._choices.in_use.append(SMALL_IMAGES)
-            sides = ", ".join(str(round(scale * side)) for scale in scales)
-            self._say(f"Small images first, for cheaper steps: {sides} pixels.")
+            choices.scales = self._usable
+        choices.adds_batches = choices.scales != [1] and self._may_add_batches
+        choices.doubts_labels = self._has_table and not self._relabel
+        self._say(why + " The time saved goes into a fifth more batches." * choices.adds_batches)
+        self._label_reviews = [round(share * view.steps) for share in _LABEL_REVIEWS]
+        self._trial_begins = round(_SIZE_REVIEW * view.steps)
+        self._trial_ends = self._trial_begins + int(np.clip(_TRIAL * view.steps, 9, _LONGEST_TRIAL))
+        self.reviews = {self._trial_begins, self._trial_ends, *self._label_reviews}
+        choices.is_probe_held = choices.doubts_labels or choices.scales != [1]
+
+    def _scales(self, view: View) -> tuple[list[float], str]:
+        if view.steps < _FEWEST_STEPS_TO_SHRINK:
+            why = (
+                f"in under {_FEWEST_STEPS_TO_SHRINK:,} steps, small images cost more than they save"
+            )
+        elif self._may_add_batches and schedule_of(view.model.optimizer):
+            why = "more batches would outrun the optimizer's schedule. Give it as learning_rate="
+        else:
+            return usable_scales(view, _SCALES, _MOST_DETAIL_LOST)
+        return [1.0], f"Full size throughout: {why}."
 
     def pool(self, view: View) -> np.ndarray:
         order = self._probe.order
         return order[: len(order) - len(self._probe.ids) * self._choices.is_probe_held]
 
+    def batches(self, view: View) -> int:
+        is_due = (view.step + 1) % _STEPS_PER_EXTRA_BATCH == 0
+        return 1 + (is_due and self._choices.adds_batches and self._choices.scales != [1])
+
     def scale(self, view: View) -> float:
         return self._scale_at(view.step)
 
-    def reweight(self, labels: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor:
-        shares = tf.reduce_sum(labels * tf.exp(log_probabilities), axis=1)
-        return trust(shares, self._wrong_share, self._classes)
+    def targets(self, view: View, ids: np.ndarray) -> np.ndarray | None:
+        return self._relabel.targets(view, ids) if self._relabel else None
 
-    def _scale_at(self, step: int) -> float:
-        return self._sizes.scale_at(step) if SMALL_IMAGES in self._choices.in_use else 1.0
+    def adjust(self, log_probabilities: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        logs = tf.nn.log_softmax(log_probabilities + self._log_prior)
+        return through_table(self._table, logs) if self._has_table else logs
 
     def review(self, view: View) -> None:
-        choices, step = self._choices, view.step
-        if not choices.is_probe_held:
-            return
-        if choices.on_trial and step == choices.trial_ends:
-            self._end_trial(choices.on_trial, view)
-        elif step == self._size_review and SMALL_IMAGES in choices.in_use:
-            self._begin_trial(SMALL_IMAGES, view)
-        elif step in self._label_reviews:
-            self._review_labels(view)
-        if step >= self._label_reviews[-1] and not choices.on_trial:
-            choices.is_probe_held = False
+        choices = self._choices
+        if view.step == self._trial_begins and choices.scales != [1]:
+            self._try_full_size(view)
+        elif view.step == self._trial_ends and choices.hits_at_full_size is not None:
+            self._judge_small_images(view, choices.hits_at_full_size)
+        elif view.step in self._label_reviews and choices.doubts_labels:
+            self._judge_labels(view)
+        choices.doubts_labels &= view.step < self._label_reviews[-1]
+        choices.is_probe_held &= choices.doubts_labels or view.step < self._trial_ends
         self._adopt(choices)
 
-    def _review_labels(self, view: View) -> None:
+    def _try_full_size(self, view: View) -> None:
+        choices = self._choices
+        scales, choices.scales = choices.scales, [1.0]
+        try:
+            with view.trial(self._trial_ends - view.step):
+                choices.hits_at_full_size = self._probe.hits(view, 1.0)
+        finally:
+            choices.scales = scales
+
+    def _judge_small_images(self, view: View, rival: np.ndarray) -> None:
+        hits = self._probe.hits(view, self._scale_at(view.step - 1))
+        self._choices.hits_at_full_size = None
+        if is_unfit := is_clearly_worse(hits, rival):
+            self._choices.scales = [1.0]
+        self._say(
+            f"Step {view.step:,}: probe accuracy is {hits.mean():.1%} with small images and "
+            f"{rival.mean():.1%} without. {'Dropped' if is_unfit else 'Kept'}."
+        )
+
+    def _judge_labels(self, view: View) -> None:
         choices, probe = self._choices, self._probe
         logs = view.log_probabilities(probe.ids, scale=self._scale_at(view.step - 1))
-        found = disagreement(logs, probe.labels)
-        evidence = (
-            f"Step {view.step:,}: {found.against} of the {found.surest} surest predictions on the "
-            "probe contradict their label"
-        )
-        if found.rate > _GUESSING * (1 - 1 / self._classes):
-            self._say(f"{evidence}, which is too near guessing to say whether labels are wrong.")
-        elif found.exceeds(_OWN_MISTAKES):
-            self._say(f"{evidence}, so up to {found.rate:.0%} of labels are wrong.")
-            choices.wrong_share = found.rate
-            if WEIGHTING not in choices.in_use:
-                self._begin_trial(WEIGHTING, view)
+        found = Anchors.among(logs, probe.labels)
+        earlier, choices.disagreement = choices.disagreement, found.rate
+        shares = np.bincount(probe.labels) / len(probe.labels)
+        has_seen_all = view.step * view.batch_size >= len(view.examples)
+        if not found.exceed(_OWN_MISTAKES):
+            choices.table, choices.doubts_labels = None, False
+            verdict = "so the labels are trusted"
+        elif found.rate > _GUESSING * (1 - np.sum(shares**2)):
+            verdict = "which is too near guessing to say whether labels are wrong"
+        elif choices.table is None and not (has_seen_all and found.rate > _LEVELLED_OFF * earlier):
+            verdict = "but the model is still too weak to say whether labels are wrong"
         else:
-            self._say(f"{evidence}, so the labels are trusted.")
-            self._drop(WEIGHTING)
-            choices.is_probe_held = False
-
-    def _begin_trial(self, aid: str, view: View) -> None:
-        """Find how the next steps go without the aid, undo them, and go on with it."""
-        choices = self._choices
-        choices.on_trial, choices.trial_ends = aid, view.step + self._trial_steps
-        self._drop(aid)
-        try:
-            with view.trial(self._trial_steps):
-                scale = self._scale_at(choices.trial_ends - 1)
-                choices.hits_without = self._probe.hits(view, scale)
-        finally:
-            choices.in_use.append(aid)
-
-    def _end_trial(self, aid: str, view: View) -> None:
-        hits = self._probe.hits(view, self._scale_at(view.step - 1))
-        without = self._choices.hits_without
-        self._choices.on_trial = self._choices.hits_without = None
-        if without is None:  # The trial was interrupted.
-            return
-        if is_unfit := is_clearly_worse(hits, without):
-            self._drop(aid)
-            # An aid that has done harm gets no second trial.
-            self._choices.is_probe_held &= aid != WEIGHTING
+            choices.table = found.table(self._classes).astype(np.float32)
+            verdict = "so the loss allows for that many wrong labels"
         self._say(
-            f"Step {view.step:,}: probe accuracy is {hits.mean():.1%} with {aid} and "
-            f"{without.mean():.1%} without. {'Dropped' if is_unfit else 'Kept'}."
+            f"Step {view.step:,}: {found.rate:.0%} of the {len(found.labels)} surest predictions "
+            f"on the probe contradict their label, {verdict}."
         )
 
-    def _drop(self, aid: str) -> None:
-        self._choices.in_use = [each for each in self._choices.in_use if each != aid]
+    def _scale_at(self, step: int) -> float:
+        scales = self._choices.scales
+        return scales[min(step * len(scales) // self._view.steps, len(scales) - 1)]
 
-    def _say(self, finding: str) -> None:
-        self._choices.explanation.append(finding)
+    def _say(self, *findings: str) -> None:
+        self._choices.explanation += findings
 
     def _adopt(self, choices: _Choices) -> None:
         self._choices, self.explanation = choices, choices.explanation
-        self._wrong_share.assign(choices.wrong_share if WEIGHTING in choices.in_use else 0.0)
+        self.complete_from = math.ceil(self._view.steps * (1 - 1 / len(choices.scales)))
+        self._table.assign(self._eye if choices.table is None else choices.table)
 
     def get_state(self) -> State:
         return {"choices": dataclasses.asdict(self._choices)}
 
     def set_state(self, state: State) -> None:
-        self._adopt(_Choices(**copy.deepcopy(state["choices"])))
+        saved = copy.deepcopy(state["choices"])
+        self._adopt(self._from_version_1(saved) if "in_use" in saved else _Choices(**saved))
 
-
-def trust(label_shares: tf.Tensor, rate: tf.Tensor, classes: int) -> tf.Tensor:
-    """Return each example's weight, given the probability that the model gives its label.
-
-    Let labels be swapped for any other class at this `rate`. The gradient of their likelihood
-    (Patrini et al., 2017) is then that of cross-entropy with these weights.
-    """
-    by_accident = rate / (classes - 1)
-    by_merit = (1 - rate - by_accident) * label_shares
-    return tf.where(rate > 0, by_merit / (by_merit + by_accident), tf.ones_like(by_merit))
+    def _from_version_1(self, saved: State) -> _Choices:
+        """That knew one rate of wrong labels, and no extra batches."""
+        rate = saved["wrong_share"] * ("weighting" in saved["in_use"]) * self._has_table
+        table = np.where(self._eye, 1 - rate, rate / (self._classes - 1))
+        return _Choices(
+            scales=self._usable if "small images" in saved["in_use"] else [1.0],
+            is_probe_held=saved["is_probe_held"],
+            doubts_labels=saved["is_probe_held"] and self._choices.doubts_labels,
+            table=table.astype(np.float32) if rate else None,
+            explanation=saved["explanation"],
+        )

@@ -21,6 +21,7 @@ _SHAPES: dict[str, Callable[[float, float], float]] = {
     "logarithmic": lambda b, u: b + (1 - b) * (1 + 0.1 * math.log(u + math.exp(-10))),
 }
 FUNCTIONS = (*_SHAPES, "staircase")
+_OWN_RANKINGS = 10
 
 
 class Pacing(Curriculum):
@@ -31,7 +32,9 @@ class Pacing(Curriculum):
 
     Args:
         scores: how hard each example is, low meaning easy. Anything that `Scores` takes, such
-            as a function of the inputs, or else "teacher", a `Teacher` or "transfer".
+            as a function of the inputs. Or "transfer", a `Teacher`, "teacher" or the name of any
+            of a teacher's scores. Or "self", for the model's own losses (Kumar et al., 2010),
+            taken anew after each tenth of the pacing.
         function: linear, quadratic, root, step, exponential, logarithmic or staircase, or your
             own `function(step, steps)` returning g.
         start: g at step 0.
@@ -61,7 +64,8 @@ class Pacing(Curriculum):
         per_class: bool = True,
         hard_first: bool = False,
     ) -> None:
-        self.name = f"pacing:{source_name(scores)}"
+        self._is_self_paced = isinstance(scores, str) and scores.lower() == "self"
+        self.name = f"pacing:{'self' if self._is_self_paced else source_name(scores)}"
         self._source = scores
         self._function = (
             function if callable(function) else one_of("pacing function", function, FUNCTIONS)
@@ -94,18 +98,36 @@ class Pacing(Curriculum):
         if self._per_class:
             sizes = view.examples.class_sizes(self.name, remedy="Or pass per_class=False.")
             groups = view.examples.classes
-        self.scores = Scores.for_course(view, self._source)
-        values = -self.scores.values if self._hard_first else self.scores.values
-        # Equal scores are split at random, since files often come sorted by class or source.
-        ranked = np.lexsort((view.random("ties").random(count, np.float32), values, groups))
         # An example is in once g exceeds the share of its group that is easier than it.
         thresholds = np.concatenate([np.arange(size) / size for size in sizes])
-        entry = np.argsort(thresholds, kind="stable")
-        self._order, self._thresholds = ranked[entry], thresholds[entry]
+        self._entry, self._groups = np.argsort(thresholds, kind="stable"), groups
+        self._thresholds = thresholds[self._entry]
+        if self._is_self_paced:
+            span = 1 if callable(self._function) or self._cap < 1 else min(self._until, 1)
+            self.reviews = {
+                int(span * view.steps * n / _OWN_RANKINGS) for n in range(_OWN_RANKINGS)
+            }
+            self._rank(view, np.zeros(count))
+        else:
+            self.scores = Scores.for_course(view, self._source)
+            self._rank(view, self.scores.values)
+
+    def review(self, view: View) -> None:
+        if self.fraction(view.step, view.steps) < 1:
+            self._rank(view, view.current_losses(np.arange(len(view.examples))))
+
+    def _rank(self, view: View, values: np.ndarray) -> None:
+        # Equal scores are split at random, since files often come sorted by class or source.
+        ties = view.random("ties").random(len(values), np.float32)
+        ranked = np.lexsort((ties, -values if self._hard_first else values, self._groups))
+        self._order = ranked[self._entry]
 
     def pool(self, view: View) -> np.ndarray:
         size = self._thresholds.searchsorted(self.fraction(view.step, view.steps) - 1e-12)
         return self._order[: max(int(size), view.batch_size)]
 
     def get_state(self) -> State:
-        return {}
+        return {"order": self._order} if self._is_self_paced else {}
+
+    def set_state(self, state: State) -> None:
+        self._order = state.get("order", self._order)

@@ -4,10 +4,14 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from deepclo_tf.engine.curriculum import Curriculum
 from deepclo_tf.engine.view import View
 from deepclo_tf.errors import InputError, number_in
+
+_SMALLEST_SIDE = 18
+_SAMPLE = 256
 
 
 class Resolution(Curriculum):
@@ -41,3 +45,41 @@ class Resolution(Curriculum):
 
     def scale_at(self, step: int) -> float:
         return self._scales[min(step * len(self._scales) // self._steps, len(self._scales) - 1)]
+
+
+def usable_scales(view: View, wanted: Sequence[float], tolerance: float) -> tuple[list[float], str]:
+    """Return the scales that the images and the model allow, or [1.0], and a sentence on why.
+
+    Args:
+        wanted: rising scales that end at 1. None is taken below 18 pixels.
+        tolerance: the most `detail_lost` at the smallest of them.
+    """
+    side = min(view.image_size()) if view.examples.has_images else 0
+    if side * wanted[-2] < _SMALLEST_SIDE:
+        return [1.0], "Full size throughout: these are not images that can shrink."
+    scales = [max(scale, _SMALLEST_SIDE / side) for scale in wanted]
+    if not all(map(view.model_takes, scales[:-1])):
+        return [1.0], "Full size throughout: the model does not take smaller images."
+    ids = np.sort(view.random("detail").permutation(len(view.examples))[:_SAMPLE])
+    if (lost := detail_lost(view.examples.inputs(ids), scales[0])) > tolerance:
+        return [1.0], f"Full size throughout: {lost:.0%} of the images' variance is fine detail."
+    sides = ", ".join(str(round(scale * side)) for scale in scales)
+    return scales, f"Small images first: equal parts of training at {sides} pixels."
+
+
+def detail_lost(images: np.ndarray, scale: float) -> float:
+    """Return the share of the variance within images that shrinking and enlarging them loses.
+
+    >>> stripes = np.tile([0, 255], (1, 8, 4))
+    >>> detail_lost(stripes, 0.5)
+    1.0
+    """
+    lost = whole = 0.0
+    size = images.shape[1:3]
+    small = [max(1, round(side * scale)) for side in size]
+    for chunk in np.array_split(images, -(-len(images) // 16)):
+        pixels = chunk.reshape(len(chunk), *size, -1).astype(np.float32)
+        restored = tf.image.resize(tf.image.resize(pixels, small), size).numpy()
+        lost += float(np.square(restored - pixels).sum())
+        whole += float(np.square(pixels - pixels.mean(axis=(1, 2), keepdims=True)).sum())
+    return lost / whole if whole else 0.0

@@ -45,6 +45,8 @@ class Selection(Curriculum):
         skip: float = 0.5,
         until: float = 0.875,
     ) -> None:
+        if rule == "hardness":
+            raise InputError("select:hardness has options of its own. Use clo.Hardness().")
         self._function = ScoreFunction(rule) if callable(rule) else None
         self._rule = None if self._function else one_of("selection rule", rule, RULES)
         self.name = f"select:{self._function.name if self._function else self._rule}"

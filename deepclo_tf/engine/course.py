@@ -18,7 +18,7 @@ from deepclo_tf.engine import backup
 from deepclo_tf.engine.curriculum import Curriculum, State
 from deepclo_tf.engine.loop import Loop
 from deepclo_tf.engine.planner import Planner
-from deepclo_tf.engine.plans import Running, Shuffle
+from deepclo_tf.engine.plans import IRREPLACEABLE, Running, Shuffle
 from deepclo_tf.engine.sampling import LossRecord
 from deepclo_tf.engine.stages import Schedule
 from deepclo_tf.engine.stream import Stream
@@ -257,14 +257,15 @@ class Course(keras.callbacks.Callback):
 
     @contextlib.contextmanager
     def _teacher(
-        self, ids: np.ndarray, steps: int, seed: int, checkpoints: Any
+        self, curriculum: Curriculum, steps: int, seed: int, checkpoints: Any
     ) -> Iterator[Trained]:
         model, examples = self._context.learner.model, self._context.examples
         with borrowed(model):
-            course = Course(model, examples, Shuffle(ids), steps=steps, seed=seed, **self._options)
+            course = Course(model, examples, curriculum, steps=steps, seed=seed, **self._options)
             earlier_seconds = backup.fit_resumably(model, course, examples, checkpoints)
             self._context.learner.was_asked = True
-            yield Trained(course._context.learner.difficulty, earlier_seconds)
+            ran, losses = course._planner.current, course._context.learner.difficulty
+            yield Trained(losses, ran.views[0], ran.parts[0], earlier_seconds)
 
     # What callbacks that watch a course need of it.
 
@@ -298,10 +299,10 @@ class Course(keras.callbacks.Callback):
 
     def _check_replaceable(self) -> None:
         for each in self._planner.curricula:
-            if each.barriers or each.sets("classes") or each.sets("reweight"):
+            if each.barriers or any(map(each.sets, IRREPLACEABLE)):
                 raise InputError(
-                    f"{each.name} has stages or judges itself, so it cannot start or stop mid-run. "
-                    "Use it without a fitness check or backups."
+                    f"{each.name} has stages, acts in the step or judges itself, so it cannot start "
+                    "or stop mid-run. Use it without a fitness check or backups."
                 )
 
 

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 State = dict[str, Any]
 
-# In a sum, at most one curriculum overrides each of these. Weights multiply, and samplers chain.
+# In a sum, at most one curriculum overrides each of these. Weights multiply, and the rest chain.
 _DECIDED_BY_ONE = {
     "pool": "pool of examples",
     "targets": "targets",
     "classes": "active classes",
     "scale": "image size",
     "frozen": "frozen layers",
+    "batches": "batches of a step",
 }
 
 
@@ -47,7 +48,7 @@ class Curriculum:
         name: for messages, reports and saved states. By default, the class's.
         lag: how many steps ahead each batch is planned, so that it loads while others train. With
             0 the model is current, but the step waits for its batch. `math.inf` promises that
-            only `review` and the first step of a stage look at the model or its losses.
+            only `review`, `observe` and a stage's first step look at the model or its losses.
         stages: the lengths of the course's stages, which may add up to more than `view.steps`.
             A stage's first step is planned once the stage before it is trained.
         restarts: whether each stage starts the optimizer and its schedule afresh.
@@ -112,6 +113,25 @@ class Curriculum:
         """
         return None
 
+    def batches(self, view: View) -> int:
+        """Return how many batches this step trains on, each with its own update of the weights.
+
+        So a curriculum that makes batches cheaper can spend the time saved, in the same `fit`.
+        """
+        return 1
+
+    def features(self, layer: keras.layers.Layer, outputs: Any) -> Any:
+        """Return what a layer passes on in training, in TensorFlow ops. It is traced once."""
+        return outputs
+
+    def adjust(self, log_probabilities: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        """Return the logits that a classifier's cross-entropy sees, in TensorFlow ops.
+
+        The gradient passes through. Metrics and `view.losses` keep the model's own outputs. It is
+        traced once, so keep whatever changes in a `view.variable`.
+        """
+        return log_probabilities
+
     def reweight(self, labels: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor | None:
         """Return a classifier's sample weights from the step's own forward pass, in TensorFlow ops.
 
@@ -119,6 +139,12 @@ class Curriculum:
         so keep whatever changes in a `view.variable`.
         """
         return None
+
+    def observe(self, view: View, ids: np.ndarray, log_probabilities: np.ndarray | None) -> None:
+        """Take note of a trained batch, at no cost. `view.losses[ids]` are its losses.
+
+        A classifier's `log_probabilities` are from the step's own forward pass.
+        """
 
     def review(self, view: View) -> None:
         """Take stock, with `view.step` steps trained and none planned. See `View.trial`."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from deepclo_tf._compat import versions
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine.curriculum import overriding
 from deepclo_tf.engine.observer import FirstBatch, Observer
 from deepclo_tf.engine.planner import Planner
 from deepclo_tf.engine.plans import Plan
@@ -35,7 +35,9 @@ class Loop:
         self._schedule = schedule
         self.was_served = np.zeros(len(context.examples), bool)
         self.active: np.ndarray | None = None
-        self.keeps_losses = any(each.lag < math.inf for each in planner.curricula)
+        self.keeps_losses = any(
+            each.lag < math.inf or each.sets("observe") for each in planner.curricula
+        )
         if not self.keeps_losses:
             context.losses.missing = "Its lag is infinite, which says that it reads none."
         self._compiled_with: tuple[Any, ...] = ()
@@ -62,9 +64,8 @@ class Loop:
         self._observer = Observer(
             context.learner,
             context.batch_size,
+            primary.parts,
             record=context.losses if self.keeps_losses else None,
-            masking=overriding(primary.parts, "classes"),
-            reweighting=overriding(primary.parts, "reweight"),
             sets_rate=self._schedule is not None,
         )
 
@@ -99,20 +100,22 @@ class Loop:
 
     @contextlib.contextmanager
     def _trial(self, steps: int) -> Iterator[None]:
-        planner = self._planner
-        trial, start = Trial(self._context.learner.model, self.rewind, is_hidden=True), planner.step
+        planner, kept = self._planner, self._context.costs["training"]
+        trial = Trial(self._context.learner.model, is_hidden=True)
+        start, batches = planner.step, kept.steps
         try:
             while planner.step < start + steps:
                 self._advance(start + steps - planner.step)
             yield
         finally:
-            trial.undo(planner.step - start)
+            trial.undo()
+            self.rewind(planner.step - start, kept.steps - batches)
 
-    def rewind(self, steps: int) -> None:
+    def rewind(self, steps: int, batches: int | None = None) -> None:
         """Count the latest steps as discarded, and plan them again."""
-        kept = self._context.costs["training"]
-        seconds = kept.seconds * steps / max(kept.steps, 1)
-        lost = Cost(steps, steps * self._context.batch_size, seconds)
+        kept, batches = self._context.costs["training"], batches or steps
+        seconds = kept.seconds * batches / max(kept.steps, 1)
+        lost = Cost(batches, batches * self._context.batch_size, seconds)
         kept.add(lost, times=-1)
         self._context.costs["discarded"].add(lost)
         self._planner.rewind(steps)
@@ -141,22 +144,29 @@ class Loop:
         if self._is_first or frozen != self._frozen:
             layers, self._frozen = self._context.learner.layers, frozen
             function.prepare(self._iterator.element_spec, [layers[place] for place in frozen])
+        fuses = versions.steps_per_execution(model) > 1 and not model.run_eagerly
         while plans:
-            is_single = self._is_first or len(plans) == 1 or model.run_eagerly
+            is_single = self._is_first or len(plans) == 1 or not fuses
             now, plans = (plans[:1], plans[1:]) if is_single else (plans, [])
-            rates = [self.stages.rate(self._planner.step + n) for n in range(len(now))]
+            advances = (not plan.is_extra for plan in now[:-1])
+            steps = list(itertools.accumulate(advances, initial=self._planner.step))
+            rates, ids = list(map(self.stages.rate, steps)), np.stack([plan.ids for plan in now])
             if is_single:
-                logs, losses = function.one(self._fetch(now[0]), rates[0])
+                logs, rows = function.one(self._fetch(now[0]), ids[0], rates[0])
             else:
-                logs, losses = function.many(self._iterator, rates)
+                logs, rows = function.many(self._iterator, ids, rates)
             for place, plan in enumerate(now):
-                if losses is not None:
-                    self._context.losses.update(plan.ids, losses[place])
+                if rows is not None:
+                    self._record(steps[place], plan.ids, rows[place])
                 self.was_served[plan.ids] = True
                 self._planner.pop()
             self.active = plan.active
             self._context.costs["training"].add(Cost(len(now), len(now) * len(plan.ids)))
         return logs
+
+    def _record(self, step: int, ids: np.ndarray, rows: np.ndarray) -> None:
+        self._context.losses.update(ids, rows[:, 0])
+        self._planner.curricula[0].observe(step, ids, rows[:, 1:] if rows.shape[1] > 1 else None)
 
     def _fetch(self, plan: Plan) -> Any:
         batch = self._stream.fetch(self._iterator)

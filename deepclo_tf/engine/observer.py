@@ -1,14 +1,16 @@
 """Observe: the model's own training step, seen and steered through its `compute_loss`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf._compat import distribution
-from deepclo_tf._compat.train_function import TrainFunction
-from deepclo_tf.engine.curriculum import Curriculum
+from deepclo_tf._compat import distribution, versions
+from deepclo_tf._compat.train_function import TrainFunction, intercepted
+from deepclo_tf.engine.curriculum import Curriculum, overriding
 from deepclo_tf.engine.sampling import LossRecord
 from deepclo_tf.engine.task import predictions
 from deepclo_tf.engine.task.learner import Learner
@@ -16,18 +18,20 @@ from deepclo_tf.errors import InputError
 
 # Augmentation keeps the inputs' magnitude within this factor. Normalisation does not.
 _SAME_SCALE = 8
+_IN_THE_STEP = ("classes", "features", "adjust", "reweight", "observe")
 _CALL_COMPUTE_LOSS = (
     "Let the model's train_step call self.compute_loss(x, y, y_pred, sample_weight)."
 )
 
 
 class Observer:
-    """Trains on batches, and returns each example's loss. It is made anew after each `compile`.
+    """Trains on batches, and returns a row for each example. It is made anew after each `compile`.
+
+    A row holds the loss and, if a curriculum observes a classifier, the log-probabilities.
 
     Args:
+        parts: the curricula that may act in the step.
         record: where losses will go, or None if nobody reads them.
-        masking: the curricula that choose active classes.
-        reweighting: those that weight examples by the step's outputs.
         sets_rate: whether each step comes with its learning rate.
     """
 
@@ -35,26 +39,34 @@ class Observer:
         self,
         learner: Learner,
         batch_size: int,
+        parts: Sequence[Curriculum],
         *,
         record: LossRecord | None,
-        masking: Sequence[Curriculum],
-        reweighting: Sequence[Curriculum],
         sets_rate: bool,
     ) -> None:
         self._learner, self._model, self._record = learner, learner.model, record
-        self._steering, self._reweighting = [*masking, *reweighting], reweighting
+        self._with = {method: overriding(parts, method) for method in _IN_THE_STEP}
+        self._steering = [*self._with["classes"], *self._with["adjust"], *self._with["reweight"]]
+        self._shows_classes = bool(self._with["observe"]) and learner.is_classifier
         strategy = self._model.distribute_strategy
         self._active = None
         self._mask: Any = None
-        if self._steering:
-            classes = learner.classes(self._steering[0].name)
+        classes = 0
+        if self._steering or self._shows_classes:
+            classes = learner.classes([*self._steering, *self._with["observe"]][0].name)
             _ = learner.gives_logits  # It needs a forward pass, which a trace cannot run.
+        if self._with["adjust"] and not learner.is_adjustable:
+            raise InputError(
+                f"{self._with['adjust'][0].name} needs a categorical cross-entropy as the loss, "
+                "or a binary one on a single unit."
+            )
         with strategy.scope():
-            if masking:
+            if self._with["classes"]:
                 self._active = tf.Variable([True] * classes, trainable=False)
             # One replica's rows. XLA allows no variable whose shape changes.
-            self._losses = tf.Variable(
-                tf.fill([batch_size // strategy.num_replicas_in_sync], np.nan),
+            shape = [batch_size // strategy.num_replicas_in_sync, 1 + classes * self._shows_classes]
+            self._rows = tf.Variable(
+                tf.fill(shape, np.nan),
                 trainable=False,
                 synchronization=tf.VariableSynchronization.ON_READ,
             )
@@ -75,16 +87,42 @@ class Observer:
             self._active.assign(mask)
             self._mask = mask
 
-    def _step(self, batch: Any) -> tuple[Any, tf.Tensor | None]:
-        self._has_seen_loss = False
-        logs = self._model.train_step(batch)
+    def _step(self, batch: Any, ids: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
+        self._has_seen_loss, self._ids = False, ids
+        with intercepted(self._model, self._features) if self._with["features"] else nullcontext():
+            logs = self._model.train_step(batch)
         if not self._has_seen_loss and self._steering:
             raise InputError(f"{self._steering[0].name} acts on the loss. {_CALL_COMPUTE_LOSS}")
         if self._record is None:
             return logs, None
         if not self._has_seen_loss:
             self._record.missing = _CALL_COMPUTE_LOSS
-        return logs, tf.identity(self._losses)
+        for curriculum in self._with["observe"]:
+            self._record.read(curriculum.name)
+        return logs, tf.identity(self._rows)
+
+    def _features(self, layer: Any, outputs: Any) -> Any:
+        for curriculum in self._with["features"]:
+            outputs = curriculum.features(layer, outputs)
+        return outputs
+
+    def _logs(self, outputs: Any) -> tf.Tensor:
+        outputs = tf.cast(predictions.single_output(outputs), tf.float32)
+        return predictions.log_softmax(outputs, self._learner.gives_logits)
+
+    def _adjusted(self, outputs: Any) -> Any:
+        own = predictions.single_output(outputs)
+        logits = own if self._learner.gives_logits else versions.logits_of(own)
+        logs = predictions.log_softmax(tf.cast(logits, tf.float32), True)
+        for curriculum in self._with["adjust"]:
+            logs = tf.nn.log_softmax(curriculum.adjust(logs, self._ids))
+        is_one_unit = own.shape[-1] == 1
+        logits = logs[:, 1:] - logs[:, :1] if is_one_unit else logs
+        if not self._learner.gives_logits:
+            logits = (keras.activations.sigmoid if is_one_unit else keras.activations.softmax)(
+                logits
+            )
+        return tf.nest.pack_sequence_as(outputs, [logits])
 
     def _loss(self, compute: Callable[..., Any], x: Any, y: Any, outputs: Any, weights: Any) -> Any:
         model = self._model
@@ -95,12 +133,15 @@ class Observer:
         if self._record is not None and not self._has_seen_loss:
             self._note(self._record, y, outputs, soft)
         self._has_seen_loss = True
-        for curriculum in self._reweighting:
-            logs = predictions.log_softmax(tf.cast(outputs, tf.float32), self._learner.gives_logits)
+        for curriculum in self._with["reweight"]:
+            logs = self._logs(outputs)
             more = curriculum.reweight(predictions.as_rows(y, logs.shape[-1]), logs)
             if more is not None:
                 given = 1.0 if weights is None else tf.reshape(tf.cast(weights, tf.float32), [-1])
                 weights = given * tf.stop_gradient(tf.cast(more, tf.float32))
+        if self._with["adjust"]:
+            outputs = self._adjusted(outputs)
+            soft = predictions.soft_cross_entropy(model, y, outputs) if is_soft else None
         if not is_soft:
             return compute(x, y, outputs, self._per_loss(weights, y, outputs))
         # The compiled loss takes the likeliest class. The rest of the soft target is added to it.
@@ -116,12 +157,13 @@ class Observer:
             losses = (
                 predictions.example_losses(self._model, labels, outputs) if soft is None else soft
             )
-            if not losses.shape.is_compatible_with(self._losses.shape):
+            if not losses.shape.is_compatible_with(self._rows.shape[:1]):
                 raise InputError(f"The step computes {losses.shape[0]} losses, not one an example.")
         except InputError as error:
             record.missing = str(error)
         else:
-            self._losses.assign(tf.reshape(losses, self._losses.shape))
+            logs = [self._logs(outputs)] if self._shows_classes else []
+            self._rows.assign(tf.reshape(tf.concat([losses[:, None], *logs], 1), self._rows.shape))
 
     def _per_loss(self, weights: Any, labels: Any, outputs: Any) -> Any:
         """Give an example's weight to each of its pixels or tokens, which Keras would not."""

@@ -49,14 +49,18 @@ class Planner:
         room = later[0] - self.step if later else math.inf
         lag = _AHEAD if self.current.lag == math.inf else self.current.lag
         with self.changed:
-            while len(self.queue) - self.outdated < min(most + lag * ahead, room):
+            while len(ends := self._step_ends()) < min(most + lag * ahead, room):
                 self.extend()
             self.changed.notify_all()
-            return [self.queue[self.outdated + n] for n in range(int(min(most, room)))]
+            return list(self.queue)[self.outdated : ends[int(min(most, room)) - 1]]
 
     def extend(self) -> None:
-        step = self.step + self._skew + len(self.queue) - self.outdated
-        self.queue.append(self.current.plan(step))
+        self.queue.extend(self.current.plan(self.step + self._skew + len(self._step_ends())))
+
+    def _step_ends(self) -> list[int]:
+        """Return the place in the queue after each planned step."""
+        numbered = enumerate(self.queue, 1)
+        return [end for end, plan in numbered if end > self.outdated and not plan.is_extra]
 
     def pop(self) -> Plan:
         """Take the first plan off the queue, as trained or as skipped."""
@@ -64,7 +68,7 @@ class Planner:
             self.position += 1
             if self.outdated:
                 self.outdated -= 1
-            else:
+            elif not self.queue[0].is_extra:
                 self.step += 1
             return self.queue.popleft()
 

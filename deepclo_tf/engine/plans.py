@@ -16,13 +16,15 @@ from deepclo_tf.engine.sampling import Shuffler
 from deepclo_tf.engine.view import Context, View
 from deepclo_tf.errors import InputError, number_in, whole_number
 
-_METHODS = ("pool", "sample", "weights", "targets", "classes", "scale", "frozen", "reweight")
+# A curriculum with any of these cannot be swapped for another during a `fit`.
+IRREPLACEABLE = ("classes", "batches", "features", "adjust", "reweight", "observe")
+_METHODS = ("pool", "sample", "weights", "targets", "scale", "frozen", *IRREPLACEABLE)
 
 
 class Plan(NamedTuple):
-    """One step's batch. None means equal weights, the labels, all classes and the full size.
+    """One batch. None means equal weights, the labels, all classes and the full size.
 
-    `frozen` holds places in `View.layers`.
+    `frozen` holds places in `View.layers`. A batch `is_extra` if another of its step follows.
     """
 
     ids: np.ndarray
@@ -31,6 +33,7 @@ class Plan(NamedTuple):
     active: np.ndarray | None = None
     scale: float | None = None
     frozen: np.ndarray | None = None
+    is_extra: bool = False
 
     @property
     def kind(self) -> tuple[bytes, ...]:
@@ -39,15 +42,9 @@ class Plan(NamedTuple):
 
 
 class Shuffle(Curriculum):
-    """Ordinary training: every example, or each of `ids`, once a pass, in a new order each time."""
+    """Ordinary training: every example once a pass, in a new order each time."""
 
     lag = math.inf
-
-    def __init__(self, ids: np.ndarray | None = None) -> None:
-        self._ids = ids
-
-    def pool(self, view: View) -> np.ndarray | None:
-        return self._ids
 
 
 class Running:
@@ -57,7 +54,7 @@ class Running:
         self.parts = [copy.copy(part) for part in parts_of(curriculum)]
         self.name, self._context = curriculum.name, context
         self._shuffler = Shuffler(len(context.examples), context.seed)
-        self._views = [
+        self.views = [
             View(context, part.name, functools.partial(self._draw, place))
             for place, part in enumerate(self.parts)
         ]
@@ -65,7 +62,7 @@ class Running:
         self._find_methods()
 
     def start(self) -> None:
-        for part, view in zip(self.parts, self._views, strict=True):
+        for part, view in zip(self.parts, self.views, strict=True):
             part.start(view)
             if part.lag != math.inf:
                 whole_number(f"The lag of {part.name}", part.lag, least=0)
@@ -86,7 +83,7 @@ class Running:
         )
 
     def _find_methods(self) -> None:
-        views = dict(zip(map(id, self.parts), self._views, strict=True))
+        views = dict(zip(map(id, self.parts), self.views, strict=True))
         self._with = {
             method: [(part, views[id(part)]) for part in overriding(self.parts, method)]
             for method in _METHODS
@@ -97,7 +94,7 @@ class Running:
 
     @property
     def follows_training(self) -> bool:
-        steers = any(map(self.sets, ("classes", "frozen", "reweight")))
+        steers = any(map(self.sets, ("frozen", *IRREPLACEABLE)))
         return steers or self.lag < math.inf or bool(self.barriers)
 
     def copy(self, context: Context) -> Running:
@@ -109,11 +106,22 @@ class Running:
         twin.set_state(self.get_state())
         return twin
 
-    def plan(self, step: int) -> Plan:
-        for view in self._views:
+    def plan(self, step: int) -> list[Plan]:
+        for view in self.views:
             view._move_to(step)
+        count = 1
+        for part, view in self._with["batches"]:
+            count = whole_number(f"The batches of {part.name}", part.batches(view))
+        return [self._batch(step, is_extra=left > 1) for left in range(count, 0, -1)]
+
+    def observe(self, step: int, ids: np.ndarray, log_probabilities: np.ndarray | None) -> None:
+        for part, view in self._with["observe"]:
+            view._move_to(step)
+            part.observe(view, ids, log_probabilities)
+
+    def _batch(self, step: int, *, is_extra: bool) -> Plan:
         active = self._active()
-        for view in self._views:
+        for view in self.views:
             view.active = active
         for part, view in self._with["pool"]:
             pool = part.pool(view)
@@ -126,12 +134,11 @@ class Running:
                 "others' choice of examples.",
                 stacklevel=2,
             )
-        return Plan(
-            ids, self._weights(ids), self._targets(ids), active, self._scale(), self._frozen()
-        )
+        weights, targets = self._weights(ids), self._targets(ids)
+        return Plan(ids, weights, targets, active, self._scale(), self._frozen(), is_extra)
 
     def review(self, step: int) -> None:
-        for part, view in zip(self.parts, self._views, strict=True):
+        for part, view in zip(self.parts, self.views, strict=True):
             if step in part.reviews:
                 view._move_to(step)
                 part.review(view)
@@ -140,7 +147,7 @@ class Running:
         """Return ids as the curricula before `place` choose them."""
         if place == 0:
             return self._shuffled(count)
-        part, view = self.parts[place - 1], self._views[place - 1]
+        part, view = self.parts[place - 1], self.views[place - 1]
         view.batch_size = count
         ids = _ids(f"{part.name}.sample", part.sample(view), view.step)
         view.batch_size = self._context.batch_size
@@ -154,7 +161,7 @@ class Running:
         return ids
 
     def _shuffled(self, count: int) -> np.ndarray:
-        classes, pool, active = self._context.examples.classes, self._pool, self._views[0].active
+        classes, pool, active = self._context.examples.classes, self._pool, self.views[0].active
         self._has_drawn = True
 
         def draw(count: int) -> np.ndarray:

@@ -20,9 +20,18 @@ from deepclo_tf.errors import InputError, whole_number
 
 
 class Trained(NamedTuple):
-    """A teacher: its loss on any ids, and the seconds that it trained before a resumption."""
+    """A teacher.
+
+    Attributes:
+        losses: its loss on any ids.
+        view: of its own course, through which to ask it more.
+        curriculum: the copy of the curriculum that it ran.
+        earlier_seconds: how long it trained before a resumption.
+    """
 
     losses: Callable[[np.ndarray], np.ndarray]
+    view: View
+    curriculum: Any
     earlier_seconds: float
 
 
@@ -109,6 +118,16 @@ class View:
         """The number of classes that the model tells apart."""
         return self._context.learner.classes(self._name)
 
+    @property
+    def is_classifier(self) -> bool:
+        """Whether each example has one class, and the loss does not take it for a quantity."""
+        return self._context.learner.is_classifier
+
+    @property
+    def is_adjustable(self) -> bool:
+        """Whether the loss is a cross-entropy over the classes, as `Curriculum.adjust` needs."""
+        return self._context.learner.is_adjustable
+
     def current_losses(self, ids: np.ndarray) -> np.ndarray:
         """Return each example's compiled loss, from a forward pass that is charged as scoring."""
         return self._context.learner.losses(np.asarray(ids), self.active)
@@ -124,6 +143,15 @@ class View:
         """
         return self._context.learner.log_probabilities(np.asarray(ids), scale, active)
 
+    def activations(self, ids: np.ndarray, summary: Callable[[list[Any]], tf.Tensor]) -> np.ndarray:
+        """Return a row for each id, from a charged forward pass.
+
+        Args:
+            summary: makes a batch's rows, in TensorFlow ops, from a list of its inputs and then of
+                each innermost layer's outputs.
+        """
+        return self._context.learner.activations(np.asarray(ids), summary)
+
     def image_size(self) -> tuple[int, int]:
         """Return the height and width at which the model gets full-size images."""
         self.examples.require_images(self._name)
@@ -135,7 +163,7 @@ class View:
         return self._context.learner.takes(scale)
 
     def variable(self, value: Any) -> tf.Variable:
-        """Return a variable that `reweight` can read on every device."""
+        """Return a variable that the methods in TensorFlow ops can read on every device."""
         with self.model.distribute_strategy.scope():
             return tf.Variable(value, trainable=False)
 
@@ -149,10 +177,10 @@ class View:
         return self._context.trial(whole_number("A trial's steps", steps))
 
     def teacher(
-        self, ids: np.ndarray, steps: int, seed: int, checkpoints: tuple[Path, float] | None = None
+        self, curriculum: Any, steps: int, seed: int, checkpoints: tuple[Path, float] | None = None
     ) -> AbstractContextManager[Trained]:
-        """In `start`, train the model on shuffled `ids`, run the `with` block, and reset it.
+        """In `start`, train the model by another curriculum, run the `with` block, and reset it.
 
         Nothing is charged. `checkpoints` is a file to resume from, and the seconds between saves.
         """
-        return self._context.teacher(ids, steps, seed, checkpoints)
+        return self._context.teacher(curriculum, steps, seed, checkpoints)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import warnings
 from collections.abc import Mapping
 
 from deepclo_tf.errors import InputError
@@ -63,6 +64,7 @@ class Comparison:
         to_do = [run for run in untuned if not run.folder.is_over]
         for run in {run.arm.name: run for run in to_do}.values():
             run.rehearse()
+        self._warn_of_two_autos(to_do)
         self._record()
 
         trials = {arm: self._trials(arm) for arm in dict.fromkeys(arm for arm, _ in pairs)}
@@ -75,6 +77,16 @@ class Comparison:
             self._run(arm, seed, self._folder.run(arm, seed), rates[arm]) for arm, seed in pairs
         ]
         _complete_all(runs, progress)
+
+    def _warn_of_two_autos(self, to_do: list[Run]) -> None:
+        stored = self._stored()
+        names = {run.arm.name for run in to_do if any(p.family == "auto" for p in run.arm.parts)}
+        if identity.rules_of(stored) == 1 and names & set(stored["arms"]):
+            warnings.warn(
+                "This folder was begun by the first release, whose auto chose differently. Its "
+                "verdict may mix the two. For today's alone, choose another folder.",
+                stacklevel=2,
+            )
 
     def _trials(self, arm: str) -> list[Run]:
         rates = [] if self._arms[arm].learning_rate else self._plan["learning_rates"]
@@ -99,8 +111,10 @@ class Comparison:
             self._arms[arm],
             settings,
             folder,
+            metric=self._plan["metric"],
             is_trial=seed == _TUNING_SEED,
             teachers=self._folder / "teachers",
+            rivals=self._arms.values(),
         )
 
     def _record(self) -> None:

@@ -8,15 +8,16 @@ import numpy as np
 from deepclo_tf.engine.view import View
 
 _ONE_IN = 10
-_MOST = 2000
+_MOST = 5000
 # Two stretches of the same training differ by a few points, so only a wide gap counts.
 _CLEAR_ODDS = 1.5
-_SUREST_SHARE = 0.1
-_FEWEST_SUREST = 50
+_ANCHOR_SHARE = 0.1
+_FEWEST_ANCHORS = 100
+_DIAGONAL_LEAD = 1.25
 
 
 class Probe:
-    """A tenth of each class or less, and at most 2,000 examples. The rarest classes give none.
+    """A tenth of each class or less, and at most 5,000 examples. The rarest classes give none.
 
     Attributes:
         order: every id, the probe's last.
@@ -45,26 +46,48 @@ def is_clearly_worse(hits: np.ndarray, rival: np.ndarray) -> bool:
     return bool(has_better_odds) and lost - won > 2 * math.sqrt(lost + won)
 
 
-class Disagreement(NamedTuple):
-    """How many of a model's `surest` predictions on unseen examples are `against` the label.
+class Anchors(NamedTuple):
+    """For each class, the unseen examples that the model most surely puts in it.
 
-    Where a model is sure it is mostly right, so their ratio is the share of wrong labels, plus a
-    little for the model's own mistakes.
+    Those are mostly of that class, so their labels show how it is mislabelled (Patrini et al.,
+    2017), plus a little for the model's own mistakes. The audit's likelihood cannot serve here:
+    a model in training has learnt the noise, and so predicts it.
     """
 
-    against: int
-    surest: int
+    classes: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def among(cls, log_probabilities: np.ndarray, labels: np.ndarray) -> "Anchors":
+        share = np.clip(_FEWEST_ANCHORS / len(labels), _ANCHOR_SHARE, 0.5)
+        counts = np.ceil(share * np.bincount(labels)).astype(int)
+        ranked = (np.argsort(-column, kind="stable") for column in log_probabilities.T)
+        rows = np.concatenate([best[:n] for best, n in zip(ranked, counts, strict=False)])
+        return cls(np.repeat(np.arange(len(counts)), counts), labels[rows])
 
     @property
     def rate(self) -> float:
-        return self.against / self.surest
+        """The share of them that bear another label."""
+        return float(np.mean(self.classes != self.labels))
 
-    def exceeds(self, rate: float) -> bool:
+    def exceed(self, rate: float) -> bool:
         """Tell whether chance cannot explain the excess over `rate`: two standard errors."""
-        return self.rate > rate + 2 * math.sqrt(rate * (1 - rate) / self.surest)
+        return self.rate > rate + 2 * math.sqrt(rate * (1 - rate) / len(self.labels))
 
+    def table(self, count: int) -> np.ndarray:
+        """Return P(label j | true class i) at [i, j], for `count` classes.
 
-def disagreement(log_shares: np.ndarray, labels: np.ndarray) -> Disagreement:
-    count = max(round(_SUREST_SHARE * len(labels)), min(_FEWEST_SUREST, len(labels) // 2))
-    surest = np.argsort(-log_shares.max(axis=1), kind="stable")[:count]
-    return Disagreement(int((log_shares[surest].argmax(axis=1) != labels[surest]).sum()), count)
+        The counted table is shrunk towards uniform noise, as far as chance explains its departure
+        (James and Stein). A class's own label stays its likeliest.
+        """
+        from deepclo_tf.scores.audit.noise import noise_table  # It needs SciPy.
+
+        eye, sizes = np.eye(count), np.bincount(self.classes, minlength=count)[:, None]
+        counted = noise_table(eye[self.classes], self.labels)
+        rate = np.clip(self.rate, 1e-6, 1 - 1e-6)
+        uniform = np.where(eye, 1 - rate, rate / (count - 1))
+        chi_square = (sizes * (counted - uniform) ** 2 / uniform).sum()
+        belief = (1 - np.count_nonzero(sizes) * (count - 1) / max(chi_square, 1e-9)).clip(min=0)
+        table = uniform + belief * (sizes > 0) * (counted - uniform)
+        table = np.maximum(table, eye * _DIAGONAL_LEAD * (table * (1 - eye)).max(axis=1))
+        return table / table.sum(axis=1, keepdims=True)

@@ -20,7 +20,8 @@ from deepclo_tf.errors import InputError, one_of, whole_number
 from deepclo_tf.measures.measure import Measure
 from deepclo_tf.scores.files import FORMAT_VERSION, SUFFIXES, read_saved, read_values
 from deepclo_tf.scores.functions import ScoreFunction
-from deepclo_tf.scores.teacher import Teacher, teacher_losses
+from deepclo_tf.scores.names import TEACHER_SCORES
+from deepclo_tf.scores.teacher import Teacher, TeacherRun
 from deepclo_tf.scores.transfer import Audited, Transfer, is_audit
 
 
@@ -64,21 +65,22 @@ class Scores:
         """In a curriculum's `start`, return scores that the course computes and pays for once.
 
         Args:
-            source: as for `Scores`, or else "teacher", a `Teacher`, or "transfer" for an audit.
+            source: as for `Scores`. Or a `Teacher`, the name of one of its scores, or "transfer".
         """
-        if isinstance(source, str):
-            source = {"teacher": Teacher(), "transfer": Transfer()}.get(source.lower(), source)
+        if isinstance(source, str) and source.lower() in TEACHER_SCORES:
+            source = Teacher(score=source)
+        elif isinstance(source, str) and source.lower() == "transfer":
+            source = Transfer()
+        if isinstance(source, Teacher):
+            return cls._taught(view, source)
         if isinstance(source, Transfer) or is_audit(source):
             audited = Audited.for_course(view, source)
             scores = cls(view.examples, audited.losses)
             scores.name, scores.cost, scores._is_loss = "transfer", audited.audit.cost, True
             return scores
-        key = (cls, source if isinstance(source, Teacher | str) else id(source))
+        key = (cls, source if isinstance(source, str) else id(source))
         if key not in view.shared:
-            if isinstance(source, Teacher):
-                scores = cls._taught(view, source)
-            else:
-                scores = cls(view.examples, source, seed=view.seed)
+            scores = cls(view.examples, source, seed=view.seed)
             view.costs["teacher" if scores._is_loss else "scoring"].add(scores.cost)
             view.shared[key] = scores
         return view.shared[key]
@@ -101,22 +103,30 @@ class Scores:
 
     @classmethod
     def _taught(cls, view: View, teacher: Teacher) -> Scores:
-        name = f"teacher,steps={teacher.steps or view.steps},folds={teacher.folds}"
-        if teacher.cache is not None and Path(teacher.cache).exists():
-            cached = cls(view.examples, teacher.cache)
-            if cached.name != name:
+        steps, folds = teacher.steps or view.steps, teacher.folds
+        run = view.shared.setdefault((Teacher, steps, folds), TeacherRun(view, steps, folds))
+
+        def of_the_run(score: str) -> Scores:
+            scores = cls(view.examples, run.found[score].values)
+            scores.name, scores.cost = f"{score},steps={steps},folds={folds}", run.found[score].cost
+            scores._is_loss = score == "teacher"
+            return scores
+
+        if was_cached := teacher.cache is not None and Path(teacher.cache).exists():
+            scores = cls(view.examples, teacher.cache)
+            if scores.name != (name := f"{teacher.score},steps={steps},folds={folds}"):
                 raise InputError(
-                    f"{teacher.cache} holds {cached.name}, not {name}. Name another cache."
+                    f"{teacher.cache} holds {scores.name}, not {name}. Name another cache."
                 )
-            return cached
-        losses, cost, earlier_seconds = teacher_losses(teacher, view)
-        scores = cls(view.examples, losses)
-        scores.name, scores.cost, scores._is_loss = name, cost, True
-        scores._earlier_seconds = earlier_seconds
-        if teacher.cache is not None:
-            scores.save(teacher.cache)
-            for fold in range(teacher.folds):
-                teacher.checkpoint(fold).unlink(missing_ok=True)
+        else:
+            if teacher.score not in run.found:
+                run.train(teacher)
+            scores = of_the_run(teacher.score)
+            for score, path in {**teacher._also, teacher.score: teacher.cache}.items():
+                if path is not None and score in run.found and not Path(path).exists():
+                    of_the_run(score).save(path)
+            run.delete_checkpoints()
+        run.charge(scores.cost, was_cached=was_cached)
         return scores
 
     def _compute(self, source: Any, seed: int) -> Any:
@@ -129,9 +139,10 @@ class Scores:
         if _is_file(source):
             origin = examples.source
             return read_values(Path(source).expanduser(), origin.size, files=origin.files)
-        if self.name == "teacher":
+        if isinstance(source, str | Teacher) and self.name in TEACHER_SCORES:
             raise InputError(
-                "A teacher is trained by a Course: read course.scores. Or pass a model."
+                "A teacher is trained by clo.score, or by a Course: read course.scores. Or pass a "
+                "trained model."
             )
         if self.name == "transfer":
             raise InputError("Outside a Course, pass clo.audit(images, labels) for these scores.")
@@ -181,9 +192,9 @@ def source_name(source: Any) -> str:
     if _is_file(source):
         return Path(source).name
     if isinstance(source, str):
-        return one_of("score", source, ["teacher", "transfer", "random", *measures.names()])
+        return one_of("score", source, [*TEACHER_SCORES, "transfer", "random", *measures.names()])
     if isinstance(source, keras.Model | Teacher):
-        return "teacher"
+        return source.score if isinstance(source, Teacher) else "teacher"
     if isinstance(source, Transfer) or is_audit(source):
         return "transfer"
     return getattr(source, "__name__", None) or str(getattr(source, "name", None) or "own")

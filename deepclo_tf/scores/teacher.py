@@ -1,23 +1,30 @@
-"""A teacher trained on the spot, whose losses say how hard each example is."""
+"""A teacher trained on the spot, which says how hard each example is."""
 
 import logging
 import os
 import time
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from deepclo_tf.costs import Cost
-from deepclo_tf.engine.view import View
-from deepclo_tf.errors import DivergedError, InputError, whole_number
+from deepclo_tf.engine.task.examples import Examples
+from deepclo_tf.engine.view import Trained, View
+from deepclo_tf.errors import DivergedError, InputError, one_of, whole_number
+from deepclo_tf.scores import dynamics
+from deepclo_tf.scores.names import OF_ONE_RUN, RECORDED, TEACHER_SCORES
 
 logger = logging.getLogger(__name__)
+
+_CONSISTENCY_FOLDS = 3
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """Train the course's own model by shuffling, note its losses, and reset it.
+    """Train the course's own model by shuffling, score each example by it, and reset it.
 
     Args:
         steps: how long each teacher trains. By default, as long as the course.
@@ -25,6 +32,9 @@ class Teacher:
         cache: an `.npz` file to save the scores in, and to reuse them from. Until then, the
             teacher's checkpoints lie beside it.
         checkpoint_seconds: the time between those.
+        score: "teacher" for its loss, or for a classifier "forgetting", "first_learnt",
+            "cumulative_accuracy", "el2n", "prediction_depth" or "consistency". The last takes
+            three folds unless told otherwise, and the others one.
     """
 
     _: KW_ONLY
@@ -32,12 +42,17 @@ class Teacher:
     folds: int = 1
     cache: str | os.PathLike[str] | None = None
     checkpoint_seconds: float = 60.0
-
-    def checkpoint(self, fold: int) -> Path:
-        return Path(self.cache or "").with_suffix(f".teacher-{fold}.npz")
+    score: str = "teacher"
+    # Other scores that will be wanted of the same run, each with its cache.
+    _also: dict[str, Path | None] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         whole_number("The teacher's folds", self.folds, most=20)
+        object.__setattr__(self, "score", one_of("teacher's score", self.score, TEACHER_SCORES))
+        if self.score == "consistency" and self.folds == 1:
+            object.__setattr__(self, "folds", _CONSISTENCY_FOLDS)
+        if self.score in OF_ONE_RUN and self.folds > 1:
+            raise InputError(f"{self.score} comes from one run on all examples, so omit folds.")
         if self.steps is not None:
             whole_number("The teacher's steps", self.steps)
         if self.cache is not None and (
@@ -48,24 +63,102 @@ class Teacher:
             )
 
 
-def teacher_losses(teacher: Teacher, view: View) -> tuple[np.ndarray, Cost, float]:
-    """Return its loss on each example, their cost, and the seconds of that before a resumption."""
-    examples, steps = view.examples, teacher.steps or view.steps
-    random = view.random("teacher")
-    strata = examples.classes if examples.has_classes else np.zeros(len(examples))
-    folds = np.empty(len(examples), np.int8)
-    by_class = np.lexsort((random.random(len(examples), np.float32), strata))
-    folds[by_class] = np.arange(len(examples)) % teacher.folds
-    losses, started, earlier = np.empty(len(examples)), time.perf_counter(), 0.0
-    for fold in range(teacher.folds):
-        logger.info("Training teacher %d of %d for %d steps", fold + 1, teacher.folds, steps)
-        scored = np.flatnonzero(folds == fold)
-        taught = scored if teacher.folds == 1 else np.flatnonzero(folds != fold)
-        saving = teacher.cache and (teacher.checkpoint(fold), teacher.checkpoint_seconds)
-        with view.teacher(taught, steps, int(random.integers(2**31)), saving or None) as trained:
-            losses[scored], earlier = trained.losses(scored), earlier + trained.earlier_seconds
-    if not np.isfinite(losses).all():
-        raise DivergedError("The teacher's training diverged. Lower the learning rate.")
-    total = teacher.folds * steps
-    forwarded = total * view.batch_size + len(examples)
-    return losses, Cost(total, forwarded, time.perf_counter() - started + earlier), earlier
+class Taught(NamedTuple):
+    """One score's values, and what they would have cost alone."""
+
+    values: np.ndarray
+    cost: Cost
+
+
+class TeacherRun:
+    """A teacher's training in one course, which pays once for all the scores that it gives.
+
+    Attributes:
+        found: the scores so far, by name.
+    """
+
+    def __init__(self, view: View, steps: int, folds: int) -> None:
+        self._view, self._steps, self._folds = view, steps, folds
+        self.found: dict[str, Taught] = {}
+        self._paid, self._earlier_seconds = Cost(), 0.0
+        self._checkpoints: list[Path] = []
+
+    def train(self, teacher: Teacher) -> None:
+        """Find the teacher's score, and any others that it names and this run can give."""
+        view, wanted, started = self._view, {teacher.score, *teacher._also}, time.perf_counter()
+        records = self._folds == 1 and bool(wanted & set(RECORDED))
+        check_pass(teacher.score, self._steps, view.examples, view.batch_size)
+        if teacher.score != "teacher" and not view.is_classifier:
+            raise InputError(f"{teacher.score} needs a classifier, compiled with a cross-entropy.")
+        random, count = view.random("teacher"), len(view.examples)
+        strata = view.examples.classes if view.examples.has_classes else np.zeros(count)
+        folds = np.empty(count, np.int8)
+        folds[np.lexsort((random.random(count, np.float32), strata))] = (
+            np.arange(count) % self._folds
+        )
+        losses, earlier, more = np.empty(count), 0.0, {}
+        for fold in range(self._folds):
+            logger.info(
+                "Training teacher %d of %d for %d steps", fold + 1, self._folds, self._steps
+            )
+            scored = np.flatnonzero(folds == fold)
+            taught = scored if self._folds == 1 else np.flatnonzero(folds != fold)
+            saving = None
+            if teacher.cache:
+                kind = "recorded" if records else "teacher"
+                self._checkpoints.append(Path(teacher.cache).with_suffix(f".{kind}-{fold}.npz"))
+                saving = (self._checkpoints[-1], teacher.checkpoint_seconds)
+            recorder, seed = dynamics.Recorder(taught, records=records), random.integers(2**31)
+            with view.teacher(recorder, self._steps, int(seed), saving) as trained:
+                losses[scored], earlier = trained.losses(scored), earlier + trained.earlier_seconds
+                if not np.isfinite(losses[scored]).all():
+                    raise DivergedError("The teacher's training diverged. Lower the learning rate.")
+                more = _further_scores(trained, wanted) if self._folds == 1 else {}
+
+        steps, seconds = self._folds * self._steps, time.perf_counter() - started + earlier
+        seconds -= sum(each.cost.seconds for each in more.values())
+        more |= {"teacher": Taught(losses, Cost())}
+        if self._folds > 1:
+            more["consistency"] = Taught(-np.expm1(-losses), Cost())
+        for each in more.values():
+            each.cost.add(Cost(steps, steps * view.batch_size + count, seconds))
+        self.found, self._paid = self.found | more, Cost()
+        self._earlier_seconds += earlier
+
+    def charge(self, cost: Cost, *, was_cached: bool) -> None:
+        """Charge the course for as much of `cost` as it has not paid for another score."""
+        due = Cost(**{key: max(0, n - getattr(self._paid, key)) for key, n in vars(cost).items()})
+        self._paid.add(due)
+        self._view.costs["teacher"].add(due)
+        self._earlier_seconds += due.seconds * was_cached
+
+    def delete_checkpoints(self) -> None:
+        while self._checkpoints:
+            self._checkpoints.pop().unlink(missing_ok=True)
+
+
+def check_pass(score: str, steps: int, examples: Examples, batch_size: int) -> None:
+    """Refuse examples without classes, or a teacher that would not see them all."""
+    if score != "teacher":
+        examples.require_classes(score)
+    fewest = -(-len(examples) // batch_size)
+    if score in RECORDED and score != "el2n" and steps < fewest:
+        raise InputError(
+            f"{score} follows each example through training, which takes {fewest} steps a pass. "
+            f"The teacher has {steps}. Give it several passes."
+        )
+
+
+def _further_scores(trained: Trained, wanted: Collection[str]) -> dict[str, Taught]:
+    """Return those besides the loss, each with the cost that it adds."""
+    found = trained.curriculum.scores_so_far()
+    more = {name: Taught(values, Cost()) for name, values in found.items()}
+    if "el2n" in more:
+        more["el2n"].cost.add(trained.curriculum.el2n_cost)
+    if "prediction_depth" in wanted:
+        cost, scoring = Cost(), trained.view.costs["scoring"]
+        before = scoring.examples
+        with cost.timed():
+            more["prediction_depth"] = Taught(dynamics.prediction_depth(trained.view), cost)
+        cost.examples = scoring.examples - before
+    return more

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf._compat import distribution, versions
+from deepclo_tf._compat import distribution, train_function, versions
 from deepclo_tf.costs import Cost
 from deepclo_tf.engine.task import predictions
 from deepclo_tf.engine.task.examples import Examples
@@ -79,6 +79,12 @@ class Learner:
         )
 
     @property
+    def is_adjustable(self) -> bool:
+        """Whether the loss depends on the outputs through the classes' probabilities alone."""
+        kinds = ["binary"] if self.outputs == 1 else ["categorical", "sparsecategorical"]
+        return any(predictions.is_cross_entropy(self.model, kind) for kind in kinds)
+
+    @property
     def outputs(self) -> int:
         return self._sample.shape[-1]
 
@@ -134,6 +140,23 @@ class Learner:
             return predictions.log_probabilities(outputs, self.gives_logits, active)
 
         return self._over(ids, logs)
+
+    def activations(self, ids: np.ndarray, summary: Callable[[list[Any]], tf.Tensor]) -> np.ndarray:
+        """Return `summary` of the inputs and of each innermost layer's outputs, as they are run."""
+
+        @tf.function(reduce_retracing=True, autograph=False)
+        def summarised(inputs: Any) -> tf.Tensor:
+            seen = [inputs]
+
+            def note(layer: keras.layers.Layer, outputs: Any) -> Any:
+                seen.append(outputs)
+                return outputs
+
+            with train_function.intercepted(self.model, note):
+                self.model(inputs, training=False)
+            return summary(seen)
+
+        return self._over(ids, lambda ids: summarised(self.inputs(ids)))
 
     def difficulty(self, ids: np.ndarray) -> np.ndarray:
         """Return each example's cross-entropy, or for other tasks its compiled loss."""

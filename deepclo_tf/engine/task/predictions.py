@@ -13,6 +13,7 @@ from deepclo_tf.errors import InputError
 
 # A logit this low has a probability of exactly 0, and still fits in float16.
 EXCLUDED = -1e4
+MOST_TABLE_CLASSES = 4096  # A class-to-class table then takes 64 MiB.
 
 
 def forward_pass(
@@ -66,6 +67,11 @@ def as_rows(labels: tf.Tensor, classes: int) -> tf.Tensor:
         return tf.cast(labels, tf.float32)
     numbers = tf.cast(tf.reshape(labels, [-1, 1]), tf.float32)
     return tf.maximum(1 - tf.abs(numbers - tf.range(classes, dtype=tf.float32)), 0)
+
+
+def through_table(table: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor:
+    """Return log(pT), for rows p of class probabilities and a table T whose rows sum to 1."""
+    return tf.math.log(tf.maximum(tf.exp(log_probabilities) @ table, 1e-30))
 
 
 def entropies(log_shares: np.ndarray) -> np.ndarray:

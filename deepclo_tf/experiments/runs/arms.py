@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from deepclo_tf.errors import InputError, number_in, one_of, whole_number
+from deepclo_tf.scores.names import TEACHER_SCORES
 
 
 class Part(NamedTuple):
@@ -16,12 +17,19 @@ class Part(NamedTuple):
 
     @property
     def has_teacher(self) -> bool:
-        return self[:2] in (("pacing", "teacher"), ("select", "learnable"), ("select", ""))
+        is_paced = self.family == "pacing" and self.variant in TEACHER_SCORES
+        return is_paced or self[:2] in (("select", "learnable"), ("select", ""))
+
+    @property
+    def score(self) -> str:
+        """Which of its teacher's scores it wants."""
+        return self.variant if self.family == "pacing" else "teacher"
 
     @property
     def has_audit(self) -> bool:
         names = (self.variant, self.options.get("teacher", "").lower())
-        return self.family == "relabel" or "transfer" in names
+        is_guided = self.family == "auto" and "backbone" in self.options
+        return self.family == "relabel" or is_guided or "transfer" in names
 
     @property
     def trains_teacher(self) -> bool:
@@ -53,7 +61,7 @@ def listed(read: Callable[[str], Any], separators: str = "/+|") -> Callable[[str
 TEACHER_OPTIONS = {"teacher": str, "teacher_steps": int, "folds": int}
 FAMILIES = {
     "shuffle": Family("weighted", {}),
-    "auto": Family("", {}),
+    "auto": Family("", {"balanced": boolean, "backbone": str, "extra_batches": boolean}),
     "fast": Family("", {}),
     "relabel": Family("", {"backbone": str}),
     "syllabus": Family(
@@ -61,7 +69,8 @@ FAMILIES = {
         {"window": int, "order": str, "method": str, "bins": int},
     ),
     "pacing": Family(
-        "entropy, teacher, transfer, random, or a .csv, .npy or .npz file of scores",
+        f"entropy, self, {', '.join(TEACHER_SCORES)}, transfer, random, or a .csv, .npy or .npz "
+        "file of scores",
         {"function": str, "start": float, "until": float, "growth": float, "every": int}
         | {"cap": float, "per_class": boolean, "hard_first": boolean}
         | {"backbone": str, **TEACHER_OPTIONS},
@@ -71,11 +80,16 @@ FAMILIES = {
         {"stages": int, "groups": listed(listed(int, "-")), "schedule": str, "restart": boolean},
     ),
     "select": Family(
-        "learnable, loss, stale, random",
-        {"candidates": int, "skip": float, "until": float, "backbone": str, **TEACHER_OPTIONS},
+        "learnable, loss, stale, hardness, random",
+        {"candidates": int, "skip": float, "until": float, "backbone": str, **TEACHER_OPTIONS}
+        | {"discount": float, "shrink": float},
     ),
     "resolution": Family("", {"scales": listed(float)}),
     "freezing": Family("", {"shares": listed(float)}),
+    "superloss": Family("", {"threshold": float, "regularization": float, "momentum": float}),
+    "data_parameters": Family("", {"class_rate": float, "example_rate": float, "decay": float}),
+    "coarse_to_fine": Family("", {"until": float, "trial": float}),
+    "smoothing": Family("", {"std": float, "until": float}),
 }
 # Any arm takes these. Any of the second kind turns the fitness check on.
 _TRAINING: dict[str, Callable[[str], Any]] = {"steps": int, "learning_rate": float}

@@ -1,13 +1,11 @@
 """Put an arm together from the library's public parts, as a user's script would."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
 import logging
 import operator
-import shutil
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -15,28 +13,34 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from deepclo_tf import files, models
+from deepclo_tf import models
 from deepclo_tf.costs import Cost
 from deepclo_tf.curricula.auto import Auto
+from deepclo_tf.curricula.coarse_to_fine import CoarseToFine
+from deepclo_tf.curricula.data_parameters import DataParameters
 from deepclo_tf.curricula.fast import Fast
 from deepclo_tf.curricula.freezing import Freezing
+from deepclo_tf.curricula.hardness import Hardness
 from deepclo_tf.curricula.local_to_global import LocalToGlobal
 from deepclo_tf.curricula.pacing import Pacing
 from deepclo_tf.curricula.relabel import Relabel
 from deepclo_tf.curricula.resolution import Resolution
 from deepclo_tf.curricula.selection import Selection
+from deepclo_tf.curricula.smoothing import Smoothing
+from deepclo_tf.curricula.superloss import SuperLoss
 from deepclo_tf.engine.course import Course
 from deepclo_tf.engine.curriculum import Curriculum, parts_of
 from deepclo_tf.errors import InputError, one_of, whole_number
-from deepclo_tf.experiments import records
-from deepclo_tf.experiments.runs import fingerprints, recipes
+from deepclo_tf.experiments.runs import recipes
 from deepclo_tf.experiments.runs.arms import TEACHER_OPTIONS, Arm, Part
 from deepclo_tf.experiments.runs.settings import RunSettings
 from deepclo_tf.experiments.runs.task import Task, in_batches
+from deepclo_tf.experiments.runs.teachers import Teachers
 from deepclo_tf.models import features
 from deepclo_tf.scores.features import PIXELS, backbone_for
+from deepclo_tf.scores.names import TEACHER_SCORES
 from deepclo_tf.scores.scores import Scores, source_name
-from deepclo_tf.scores.teacher import Teacher
+from deepclo_tf.scores.teacher import Teacher, check_pass
 from deepclo_tf.scores.transfer import Transfer
 from deepclo_tf.syllabus.baseline import measure_baseline
 from deepclo_tf.syllabus.fitness import SyllabusFitness
@@ -44,49 +48,35 @@ from deepclo_tf.syllabus.syllabus import Syllabus
 
 logger = logging.getLogger(__name__)
 
-
-class Teachers(contextlib.ExitStack):
-    """Where a run keeps its teachers' scores. Leave the block once they are trained.
-
-    Args:
-        own: the run's own copy, of its first teacher.
-        shared: in a comparison, the folder in which arms that need the same teacher find it.
-
-    Attributes:
-        waited: the seconds spent waiting for another process's teacher, which is charged anyway.
-    """
-
-    def __init__(self, own: Path, shared: Path | None) -> None:
-        super().__init__()
-        self._own, self._shared, self.waited = own, shared, 0.0
-        self._caches: dict[str, Path | None] = {}
-
-    def cache(self, made_of: Any) -> Path | None:
-        key, is_first = fingerprints.digest(made_of)[:16], not self._caches
-        if key in self._caches:
-            return self._caches[key]
-        if self._shared is None or (is_first and self._own.exists()):
-            return self._caches.setdefault(key, self._own if is_first else None)
-        started = time.perf_counter()
-        self.enter_context(records.locked(self._shared / key, wait=True))
-        self.waited += time.perf_counter() - started
-        return self._caches.setdefault(key, self._shared / key / "scores.npz")
-
-    def keep_own_copy(self) -> None:
-        if (first := next(iter(self._caches.values()), None)) and not self._own.exists():
-            with files.replacing(self._own) as scratch:
-                shutil.copyfile(first, scratch)
+# The families that take nothing but their options.
+_PLAIN: dict[str, type[Curriculum]] = {
+    "fast": Fast,
+    "resolution": Resolution,
+    "freezing": Freezing,
+    "superloss": SuperLoss,
+    "data_parameters": DataParameters,
+    "coarse_to_fine": CoarseToFine,
+    "smoothing": Smoothing,
+}
 
 
 class Assembly:
     """A course, and the syllabus and fitness check that the arm may add to it.
 
-    With no `teachers` it is a rehearsal: all is checked and nothing trained.
+    With no `teachers` it is a rehearsal: all is checked and nothing trained. `is_balanced` says
+    whether the metric that decides counts every class alike.
     """
 
     def __init__(
-        self, arm: Arm, settings: RunSettings, task: Task, teachers: Teachers | None
+        self,
+        arm: Arm,
+        settings: RunSettings,
+        task: Task,
+        teachers: Teachers | None,
+        *,
+        is_balanced: bool = False,
     ) -> None:
+        self._is_balanced = is_balanced
         self.arm, self.settings, self.task = arm, settings, task
         self._teachers, self._is_rehearsal = teachers, teachers is None
         if any(part[:2] == ("shuffle", "weighted") for part in arm.parts):
@@ -166,24 +156,24 @@ class Assembly:
         for key, value in vars(own).items():
             is_named = (
                 isinstance(value, str)
-                and value == "teacher"
+                and value in TEACHER_SCORES
                 and isinstance(own, Pacing | Selection)
             )
             if isinstance(value, Teacher) or is_named:
-                vars(twin)[key] = self._kept(Teacher() if is_named else value)
+                vars(twin)[key] = self._kept(Teacher(score=value) if is_named else value)
         return twin
 
     def _part(self, part: Part) -> Curriculum | None:
         family, variant, options = part.family, part.variant, dict(part.options)
         backbone = options.pop("backbone", None)
         if backbone and not part.has_audit:
-            raise InputError("backbone is for relabel, pacing:transfer and teacher=transfer only.")
+            raise InputError("backbone is for relabel, auto and the score transfer only.")
         teaching = {key: options.pop(key) for key in TEACHER_OPTIONS if key in options}
         if teaching and not part.has_teacher:
             raise InputError(
-                f"{', '.join(teaching)} is for pacing:teacher and select:learnable only."
+                f"{', '.join(teaching)} is only for select:learnable, and pacing by a teacher."
             )
-        teacher = self._teacher(**teaching) if part.has_teacher else None
+        teacher = self._teacher(part.score, **teaching) if part.has_teacher else None
         if part.has_audit:
             teacher = self._transfer(backbone)
         match family:
@@ -193,18 +183,20 @@ class Assembly:
                 return Pacing(
                     self._scores(variant or "entropy") if teacher is None else teacher, **options
                 )
+            case "select" if variant == "hardness":
+                return Hardness(**_known_to(Hardness, options))
             case "select":
-                return Selection(variant or "learnable", teacher=teacher, **options)
+                return Selection(
+                    variant or "learnable", teacher=teacher, **_known_to(Selection, options)
+                )
             case "lgl":
                 return LocalToGlobal(variant or "random", **options)
-            case "resolution":
-                return Resolution(**options)
-            case "freezing":
-                return Freezing(**options)
-            case "fast":
-                return Fast()
             case "auto":
-                return Auto()
+                # An arm that names its steps has worked out its own budget.
+                usual = {"balanced": self._is_balanced, "extra_batches": self.arm.steps is None}
+                return Auto(backbone=None if self._is_rehearsal else backbone, **usual | options)
+            case _ if family in _PLAIN:
+                return _PLAIN[family](**options)
             case "shuffle" if variant:
                 one_of("variant of shuffle", variant, ["weighted"])
         return None  # A syllabus orders the batches of a shuffled course.
@@ -214,9 +206,8 @@ class Assembly:
             scores = Scores(self.task.examples, Path(name).expanduser())
             scores.name = Path(name).name
             return scores
-        is_skipped = (
-            source_name(name) == "entropy" and self._is_rehearsal and self.task.shows_images
-        )
+        is_entropy = name != "self" and source_name(name) == "entropy"
+        is_skipped = is_entropy and self._is_rehearsal and self.task.shows_images
         return "random" if is_skipped else name
 
     def _transfer(self, backbone: str | None) -> Any:
@@ -231,10 +222,16 @@ class Assembly:
         return "random"
 
     def _teacher(
-        self, teacher: str | None = None, teacher_steps: int | None = None, folds: int = 1
+        self,
+        score: str,
+        teacher: str | None = None,
+        teacher_steps: int | None = None,
+        folds: int = 1,
     ) -> Any:
         if teacher is None:
-            source = self._kept(Teacher(steps=teacher_steps, folds=folds))
+            source = self._kept(Teacher(steps=teacher_steps, folds=folds, score=score))
+        elif score != "teacher":
+            raise InputError(f"{score} comes from a teacher's training, so omit teacher=.")
         elif (teacher_steps, folds) != (None, 1):
             raise InputError("teacher= names a finished teacher, so omit teacher_steps and folds.")
         elif teacher.lower().endswith(".keras"):
@@ -247,9 +244,12 @@ class Assembly:
 
     def _kept(self, teacher: Teacher) -> Teacher:
         """Return the teacher with a place for its scores. In a rehearsal it takes one step."""
-        if self._teachers is None:
-            return Teacher(steps=1)
         task, settings = self.task, self.settings
+        if self._teachers is None:
+            check_pass(
+                teacher.score, teacher.steps or task.steps, task.examples, settings.batch_size
+            )
+            return Teacher(steps=1)
         shape = getattr(task.model, "input_shape", None)
         made_of = (
             settings.seed,
@@ -257,10 +257,8 @@ class Assembly:
             teacher.steps or task.steps,
             teacher.folds,
         )
-        cache = teacher.cache or self._teachers.cache([made_of, task.examples.weights, shape])
-        return dataclasses.replace(
-            teacher, cache=cache, checkpoint_seconds=settings.checkpoint_seconds
-        )
+        teacher = dataclasses.replace(teacher, checkpoint_seconds=settings.checkpoint_seconds)
+        return self._teachers.kept(teacher, [made_of, task.examples.weights, shape])
 
     def _fitness_options(self) -> dict[str, Any] | None:
         given, steps = dict(self.arm.fitness), self.course.steps
@@ -283,6 +281,13 @@ class Assembly:
         size = 4 * self.settings.batch_size
         options["probe"] = in_batches(self.task.watched, size) if options["probe"] else None
         return options
+
+
+def _known_to(kind: type[Curriculum], options: dict[str, Any]) -> dict[str, Any]:
+    """Refuse the options that belong to another variant of the family."""
+    if unknown := sorted(options.keys() - inspect.signature(kind).parameters.keys()):
+        raise InputError(f"This variant of select has no option {unknown[0]}.")
+    return options
 
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:

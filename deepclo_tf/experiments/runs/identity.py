@@ -74,7 +74,7 @@ def check_same(folder: Path, stored: Record, wanted: Record) -> None:
 
 
 def rules_of(stored: Record | None) -> int:
-    """Return 1 for a folder of the first release, whose splits and weight decay it keeps."""
+    """Return 1 for a folder of the first release, whose splits, rate and decay it keeps."""
     return stored.get("rules", 1) if stored else 2
 
 

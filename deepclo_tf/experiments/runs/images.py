@@ -60,7 +60,7 @@ class ImageStudy(task.Study):
         self.positive_class = metrics.class_number(settings.positive_class, names)
         with task.fresh_session("float32"):
             is_own = str(settings.model).lower() not in models.names()
-            resolved = recipes.resolved(settings, len(self.loaded.train), shape[-1])
+            resolved = recipes.resolved(settings, len(self.loaded.train), shape, rules)
             model = build_model(resolved, shape, len(names), seed=0) if is_own else None
             self.identity = {
                 "data_fingerprint": fingerprint(self.loaded),
@@ -79,19 +79,20 @@ class ImageStudy(task.Study):
         return prepare(self.loaded, seed=seed, **{n: getattr(self._settings, n) for n in names})
 
     def resolved(self, settings: AnySettings, seed: int = 0) -> AnySettings:
-        return recipes.resolved(
-            settings, len(self.prepared(seed).train), self.loaded.image_shape[-1]
-        )
+        count = len(self.prepared(seed).train)
+        return recipes.resolved(settings, count, self.loaded.image_shape, self.rules)
+
+    @property
+    def usual_metric(self) -> str:
+        sizes = np.bincount(self.prepared(0).train.labels)
+        return "balanced_accuracy" if sizes.max() > metrics.SKEW * sizes.min() else "accuracy"
 
     def judging(self, settings: ComparisonSettings, stored: Record) -> tuple[Record, bool]:
         if settings.higher_is_better is not None:
             raise InputError("higher_is_better is for a model that you compile yourself.")
-        sizes = np.bincount(self.prepared(0).train.labels)
-        is_skewed = sizes.max() > metrics.SKEW * sizes.min()
-        metric = settings.metric or stored.get(
-            "metric", "balanced_accuracy" if is_skewed else "accuracy"
-        )
-        return {"metric": one_of("metric", metric.replace("-", "_"), metrics.DECIDING)}, is_skewed
+        usual = self.usual_metric
+        metric = (settings.metric or stored.get("metric", usual)).replace("-", "_")
+        return {"metric": one_of("metric", metric, metrics.DECIDING)}, usual != "accuracy"
 
     def task(self, settings: RunSettings, arm: Arm) -> "ImageTask":
         return ImageTask(self, settings, arm)

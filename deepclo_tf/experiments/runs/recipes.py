@@ -41,13 +41,14 @@ _RECIPES: dict[str, dict[str, Any]] = {
 PAPER_STEPS = 1_000_000
 PAPER_FITNESS = {"pi": 100_000, "tolerance": 0.0, "on_exhausted": "stop"}
 _WARM_UP = 0.2
+_SMALL_SIDE = 64  # Up to this, small_cnn does best at twice the rate.
 _ADDONS = "addons:"
 _NOT_STANDALONE = {"LossScaleOptimizer", "MultiOptimizer", "AveragedOptimizerWrapper"}
 
 
-def resolved(settings: AnySettings, examples: int, channels: int) -> AnySettings:
-    """Fill in every default, for so many training images."""
-    recipe: dict[str, Any] = {"weights": "random", "augment": "flip" if channels == 3 else "none"}
+def resolved(settings: AnySettings, examples: int, shape: Sequence[int], rules: int) -> AnySettings:
+    """Fill in every default, for so many training images of this shape. See `identity.rules_of`."""
+    recipe: dict[str, Any] = {"weights": "random", "augment": "flip" if shape[-1] == 3 else "none"}
     recipe |= _RECIPES[settings.recipe]
     known = ZOO.get(str(settings.model).lower())
     if settings.recipe == "original" and known and known.has_imagenet_weights:
@@ -59,9 +60,9 @@ def resolved(settings: AnySettings, examples: int, channels: int) -> AnySettings
     filled = {key: value for key, value in recipe.items() if getattr(settings, key) is None}
     filled.pop("batch_size", None)
     settings = with_length(dataclasses.replace(settings, **filled), examples)
-    return dataclasses.replace(
-        settings, learning_rate=settings.learning_rate or _default_rate(settings)
-    )
+    is_doubled = rules > 1 and max(shape[:2]) <= _SMALL_SIDE
+    rate = settings.learning_rate or _default_rate(settings, is_doubled=is_doubled)
+    return dataclasses.replace(settings, learning_rate=rate)
 
 
 def with_length(settings: AnySettings, examples: int) -> AnySettings:
@@ -114,14 +115,16 @@ def _is_fine_tuning(settings: Settings) -> bool:
     return wants_checkpoint(settings.weights) and str(settings.model).lower() in PRETRAINED
 
 
-def _default_rate(settings: Settings) -> float:
+def _default_rate(settings: Settings, *, is_doubled: bool) -> float:
     if _is_fine_tuning(settings):
         return fine_tuning_rate(settings.model, settings.optimizer, settings.batch_size)
     is_small = str(settings.model).lower() in ("small_cnn", "resnet20")
     is_trained = settings.weights != "random" or str(settings.model).endswith(".keras")
     caution = 0.05 if is_trained else 1 if is_small else 0.25
     batches = min(settings.batch_size / 128, 2)
-    rate = 0.2 * batches if settings.optimizer.lower() == "sgd" else 0.01 * math.sqrt(batches)
+    is_doubled &= caution == 1 and str(settings.model).lower() == "small_cnn"
+    peak = 0.4 if is_doubled and settings.schedule == "triangular" else 0.2
+    rate = peak * batches if settings.optimizer.lower() == "sgd" else 0.01 * math.sqrt(batches)
     return float(f"{caution * rate:.3g}")
 
 

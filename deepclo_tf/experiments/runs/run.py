@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from deepclo_tf import files
@@ -12,11 +13,12 @@ from deepclo_tf.errors import DivergedError, InputError
 from deepclo_tf.experiments import records
 from deepclo_tf.experiments.records import Record, RunFolder
 from deepclo_tf.experiments.runs import arms, cluster, fingerprints, identity
-from deepclo_tf.experiments.runs.assembly import Assembly, Teachers
+from deepclo_tf.experiments.runs.assembly import Assembly
 from deepclo_tf.experiments.runs.images import ImageStudy
 from deepclo_tf.experiments.runs.progress import Progress
 from deepclo_tf.experiments.runs.settings import RunSettings
 from deepclo_tf.experiments.runs.task import Study, fresh_session
+from deepclo_tf.experiments.runs.teachers import Teachers
 from deepclo_tf.experiments.runs.trainer import Trainer
 from deepclo_tf.scores.transfer import Audited
 
@@ -30,7 +32,9 @@ def train(settings: RunSettings, out: Path) -> Record:
     with cluster.joined(out) as folder:
         identity.check_unused(folder, "config.json")
         stored = RunFolder(folder).config() if (folder / "config.json").exists() else None
-        run = Run(ImageStudy(settings, identity.rules_of(stored)), arm, settings, RunFolder(folder))
+        study = ImageStudy(settings, identity.rules_of(stored))
+        metric = study.usual_metric if study.rules > 1 else "accuracy"
+        run = Run(study, arm, settings, RunFolder(folder), metric=metric)
         cluster.check_agreement(identity.essence(run.config()))
         run.check_folder()
         if not run.folder.is_over:
@@ -41,7 +45,10 @@ def train(settings: RunSettings, out: Path) -> Record:
 class Run:
     """A tuning trial (`is_trial`) never reads the test set, and keeps no model.
 
-    Runs with the same folder of `teachers` share those that are alike.
+    Args:
+        metric: the one that the run is judged by.
+        teachers: a folder in which runs share those that are alike.
+        rivals: the comparison's other arms, which may want other scores of the same teacher.
     """
 
     def __init__(
@@ -51,11 +58,15 @@ class Run:
         settings: RunSettings,
         folder: RunFolder,
         *,
+        metric: str,
         is_trial: bool = False,
         teachers: Path | None = None,
+        rivals: Iterable[arms.Arm] = (),
     ) -> None:
         self._study, self.folder, self._is_trial = study, folder, is_trial
-        self.arm, self._teachers = arm, teachers
+        self.arm, self._teachers, self._metric = arm, teachers, metric
+        parts = [part for each in (arm, *rivals) for part in each.all_parts]
+        self._scores = {part.score for part in parts if part.trains_teacher}
         settings = study.resolved(settings, settings.seed)
         self.settings = dataclasses.replace(
             settings,
@@ -71,7 +82,7 @@ class Run:
         for part in self.arm.parts:
             if part.trains_teacher:
                 effort += part.options.get("teacher_steps", steps) * part.options.get("folds", 1)
-            if part.family == "select" and part.variant not in ("stale", "random"):
+            if part.family == "select" and part.variant in ("", "learnable", "loss"):
                 effort += steps * part.options.get("candidates", 4) * _FORWARD_SHARE
         return effort + (steps if self.arm.fitness else 0)
 
@@ -116,7 +127,7 @@ class Run:
     def _train(self, progress: Progress) -> None:
         started = time.perf_counter()
         try:
-            with Teachers(self.folder / "scores.npz", self._teachers) as teachers:
+            with Teachers(self.folder / "scores.npz", self._teachers, self._scores) as teachers:
                 assembly = self._assemble(teachers)
                 teachers.keep_own_copy()
             trainer = Trainer(assembly, self.folder, progress, started + teachers.waited)
@@ -132,9 +143,8 @@ class Run:
             raise KeyboardInterrupt
 
     def _assemble(self, teachers: Teachers | None) -> Assembly:
-        return Assembly(
-            self.arm, self.settings, self._study.task(self.settings, self.arm), teachers
-        )
+        task, is_balanced = self._study.task(self.settings, self.arm), "balanced" in self._metric
+        return Assembly(self.arm, self.settings, task, teachers, is_balanced=is_balanced)
 
     def _finished(self, assembly: Assembly, trainer: Trainer) -> Record:
         """Write what a run leaves beside its result, and return that result."""

@@ -1,0 +1,98 @@
+"""Coarse to fine: learn groups of confusable classes first, then the classes."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from deepclo_tf.engine.curriculum import Curriculum, State
+from deepclo_tf.engine.task.predictions import MOST_TABLE_CLASSES, through_table
+from deepclo_tf.engine.view import View
+from deepclo_tf.errors import number_in, whole_number
+
+_PARTS = 12  # Shared evenly by 1, 2, 3, 4 or 6 levels.
+_SAMPLE = 5000
+
+
+class CoarseToFine(Curriculum):
+    """Train with −log P(the label's group), down a hierarchy that ends at single classes.
+
+    This is the continuous curriculum of Stretcu et al. (2021). The hierarchy comes from the
+    classes that the model confuses after a trial, which is undone and charged as discarded.
+    `course.explanation` lists its levels.
+
+    Args:
+        until: the share of training that the coarse levels divide among them.
+        trial: the length of the trial, as a share of training.
+    """
+
+    name = "coarse_to_fine"
+    lag = math.inf
+
+    def __init__(self, *, until: float = 0.3, trial: float = 0.1) -> None:
+        self._until = number_in("until", until, "(0, 1)")
+        self._trial = number_in("trial", trial, "(0, 1]")
+
+    def start(self, view: View) -> None:
+        what = f"For {self.name}, the number of classes"
+        self._classes = whole_number(what, view.num_classes, most=MOST_TABLE_CLASSES)
+        self.complete_from = round(self._until * view.steps)
+        self.reviews = {math.ceil(self.complete_from * n / _PARTS) for n in range(_PARTS + 1)}
+        self._table = view.variable(np.eye(self._classes, dtype=np.float32))
+        self.set_state({"levels": [], "level": 0, "explanation": []})
+
+    def adjust(self, log_probabilities: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        return through_table(self._table, log_probabilities)
+
+    def review(self, view: View) -> None:
+        levels, said = self._levels, self.explanation
+        if view.step == 0:
+            levels = hierarchy(self._confusion(view))
+            names = view.examples.class_names or ()
+            said = [_described(each, names) for each in levels] or ["No classes group together."]
+        level = view.step * len(levels) // self.complete_from if self.complete_from else len(levels)
+        self.set_state({"levels": levels, "level": level, "explanation": said})
+
+    def _confusion(self, view: View) -> np.ndarray:
+        ids = np.sort(view.rng.permutation(len(view.examples))[:_SAMPLE])
+        with view.trial(math.ceil(self._trial * view.steps)):
+            shares = np.exp(view.log_probabilities(ids))
+        confusion = np.zeros((self._classes, self._classes))
+        np.add.at(confusion, view.examples.classes[ids], shares)
+        return confusion / confusion.sum(axis=1, keepdims=True).clip(min=1e-12)
+
+    def get_state(self) -> State:
+        return {"levels": self._levels, "level": self._level, "explanation": self.explanation}
+
+    def set_state(self, state: State) -> None:
+        self._levels, self._level = state["levels"], state["level"]
+        self.explanation = state["explanation"]
+        groups = [*self._levels, np.arange(self._classes)][min(self._level, len(self._levels))]
+        together = (groups[:, None] == groups).astype(np.float32)
+        self._table.assign(together / together.sum(axis=1, keepdims=True))
+
+
+def hierarchy(confusion: np.ndarray) -> list[np.ndarray]:
+    """Return each class's group at each level, coarsest first, by affinity clustering.
+
+    In each round, every group joins the one that holds the class most confused with one of its own.
+
+    >>> hierarchy(np.array([[9, 3, 1, 0], [3, 9, 0, 0], [1, 0, 9, 2], [0, 0, 2, 9]]))
+    [array([0, 0, 1, 1])]
+    """
+    similarity, groups, levels = confusion + confusion.T, np.arange(len(confusion)), []
+    while groups.max():
+        across, merged = np.where(groups[:, None] == groups, -np.inf, similarity), groups.copy()
+        for group in range(groups.max() + 1):
+            members = np.flatnonzero(groups == group)
+            nearest = across[members].max(axis=0).argmax()
+            merged[merged == merged[nearest]] = merged[members[0]]
+        groups = np.unique(merged, return_inverse=True)[1]
+        levels.append(groups)
+    return levels[-2::-1]
+
+
+def _described(groups: np.ndarray, names: tuple[str, ...]) -> str:
+    members = (np.flatnonzero(groups == group) for group in range(groups.max() + 1))
+    spelt = (", ".join(names[i] if i < len(names) else str(i) for i in each) for each in members)
+    return f"{groups.max() + 1} groups: {' | '.join(spelt)}."
