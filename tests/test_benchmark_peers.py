@@ -12,11 +12,13 @@ from tests import reference
 PEERS = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "benchmark" / "peers.py"))
 
 
-@pytest.mark.parametrize("measure", ["entropy", "mi"])
-@pytest.mark.parametrize("peer", ["numpy", "pyitlib"])
-def test_peers_give_our_order(peer, measure):
+@pytest.mark.parametrize(
+    "peer", ["numpy_entropy", "numpy_mi", "plain_mi", "pyitlib_entropy", "pyitlib_mi"]
+)
+def test_peers_give_our_order(peer):
+    measure = peer.partition("_")[2]
     random = np.random.default_rng(0)
     images = random.integers(0, random.integers(2, 256, (12, 1, 1, 1)), (12, 8, 8, 3), "uint8")
     expected = reference.order(images, measure)
-    assert PEERS[f"{peer}_{measure}"](images).tolist() == expected != sorted(expected)
+    assert PEERS[peer](images).tolist() == expected != sorted(expected)
     assert clo.order(images, measure).numpy().tolist() == expected

@@ -2,19 +2,26 @@
 
 import re
 import runpy
+import warnings
 from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import deepclo_tf as clo
+from deepclo_tf.experiments import config_files
+from deepclo_tf.experiments.runs import arms
+from deepclo_tf.experiments.runs.settings import ComparisonSettings
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def run(page, blocks=None):
-        source = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+        source = (ROOT / "docs" / page).read_text(encoding="utf-8")
         monkeypatch.chdir(tmp_path)
         keras.utils.set_random_seed(0)
         names = {"__name__": "page"}
@@ -40,12 +47,12 @@ def test_a_text_model_and_a_regression(run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("page", "metric", "arms", "low", "high"),
+    ("page", "metric", "count", "low", "high"),
     [("own-curriculum.md", "accuracy", 4, 0.5, 1), ("other-tasks.md", "mae", 2, 0.4, 0.75)],
 )
-def test_their_comparisons(run, page, metric, arms, low, high):
+def test_their_comparisons(run, page, metric, count, low, high):
     summary = run(page)["summary"]
-    assert (summary.metric, len(summary.arms)) == (metric, arms)
+    assert (summary.metric, len(summary.arms)) == (metric, count)
     assert all(low < arm.score <= high for arm in summary.arms)
 
 
@@ -64,8 +71,51 @@ def test_two_phase_transfer_learning(run):
     assert not np.allclose(*first_kernels)
 
 
-def test_the_table_of_relabel_is_that_of_the_committed_summaries():
-    root = Path(__file__).parents[1]
-    table = runpy.run_path(str(root / "scripts/benchmark/relabel_table.py"))["table"]()
-    assert table.count("\n") > 2
-    assert table in (root / "docs/audit.md").read_text(encoding="utf-8")
+def test_the_tables_are_those_of_the_committed_summaries():
+    with_tables = runpy.run_path(str(ROOT / "scripts/results.py"))["with_tables"]
+    for name in ("results.md", "audit.md"):
+        page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+        assert with_tables(page) == page, "Run scripts/results.py."
+        assert with_tables(page.replace("| `shuffle` |", "| stale |", 1)) == page
+
+
+def test_a_table_and_a_figure_show_what_the_summary_holds():
+    script = runpy.run_path(str(ROOT / "scripts/results.py"))
+    row = {"difference": "0.0123", "difference_low": "-0.004", "difference_high": "0.0286"}
+    row |= {"verdict": "no detectable difference", "against": "shuffle"}
+    assert script["difference"](row) == "+1.2 (−0.4 to +2.9)"
+    bounds = {"speed_up": ">2.016", "speed_up_low": "1.5", "speed_up_high": ">2.016"}
+    assert script["speed_up"](bounds) == "over 2.02 (1.50 to over 2.02)"
+    summary = pd.read_csv(ROOT / "docs/results/cifar.csv", index_col="arm")
+    drawn = {
+        n.get_label(): n.get_xydata() for n in script["accuracy_against_seconds"]().axes[0].lines
+    }
+    np.testing.assert_allclose(drawn["fast"], summary.loc[["fast"], ["seconds", "accuracy"]])
+    assert len(drawn["shuffle"]) == summary.index.str.startswith("shuffle").sum()
+
+
+def test_the_league_table_has_every_arm_of_its_config_and_that_every_family():
+    named = arms.named(
+        config_files.read(ROOT / "configs/league.toml", ComparisonSettings)["curricula"]
+    )
+    assert {"shuffle", *(arm.parts[0].family for arm in named.values())} == set(arms.FAMILIES)
+    for path in (ROOT / f"docs/results/league/{n}.csv" for n in ("true", "human", "imbalance")):
+        assert (pd.read_csv(path, index_col="arm").loc[list(named), "seeds"] >= 3).all()
+
+
+def test_the_reference_is_that_of_the_docstrings_and_has_every_public_name():
+    script = runpy.run_path(str(ROOT / "scripts/reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), (
+        "Run scripts/reference.py."
+    )
+    named = {name.split(".")[0] for names in script["SECTIONS"].values() for name in names}
+    assert named == {*clo.__all__, "engine"}
+
+
+def test_deep_clo_in_an_ordinary_fit(run):
+    with warnings.catch_warnings(action="ignore"):
+        names = run("deep-clo.md", 1)
+    assert len(names["model"].history.history["omega"]) == 5
+    assert names["fitness"].decisions[0].step == 45
+    predicted = np.argmax(names["model"](names["images"].astype("float32")), axis=1)
+    assert np.mean(predicted == names["labels"]) > 0.9

@@ -1,6 +1,9 @@
-"""Install the package as a user would, away from the checkout, and run a comparison."""
+"""Install the package as a user would, away from the checkout, and follow the README."""
 
+import csv
 import os
+import re
+import shlex
 import shutil
 import site
 import subprocess
@@ -10,6 +13,9 @@ import venv
 from pathlib import Path
 
 import pytest
+from PIL import Image
+
+from deepclo_tf import datasets
 
 pytestmark = pytest.mark.slow
 
@@ -63,8 +69,22 @@ def git_url(sources):
     return f"git+{sources.as_uri()}"
 
 
+def lay_out_photos(folder):
+    train = datasets.load("digits", image_size=32).train
+    for name, label in (("zero", 0), ("one", 1)):
+        images = train.images[:][train.labels == label][:43, ..., 0]
+        for number, image in enumerate(images):
+            home = folder / (f"photos/{name}" if number < 40 else "new_photos")
+            home.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(home / f"{name}-{number}.png")
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
+
+
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_the_installed_copy_compares(package, sources, tmp_path):
+def test_the_installed_copy_runs_the_readmes_commands(package, sources, tmp_path):
     home = tmp_path / "environment"
     venv.create(home, symlinks=os.name != "nt")
     paths = sysconfig.get_paths("venv", vars={"base": home, "platbase": home})
@@ -77,11 +97,18 @@ def test_the_installed_copy_compares(package, sources, tmp_path):
     # install of the checkout stays out of reach.
     (packages / "witness.py").write_text(WITNESS)
     (packages / "borrowed.pth").write_text("\n".join([*site.getsitepackages(), "import witness"]))
-    flags = ("--curricula", "pacing:entropy", "--steps", "10", "--seeds", "2", "--out", "result")
-    printed = call(Path(paths["scripts"], "deepclo"), "compare", *flags, cwd=tmp_path)
+    lay_out_photos(tmp_path)
+    readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
+    for line in re.findall(r"(?m)^deepclo (?:audit|compare|predict) .*", readme):
+        briefly = ["--steps", "60", "--batch-size", "16", "--seeds", "1"] * (" compare " in line)
+        arguments = shlex.split(line, comments=True)[1:]
+        call(Path(paths["scripts"], "deepclo"), *arguments, *briefly, cwd=tmp_path)
 
-    assert "pacing:entropy" in printed
-    assert "pacing:entropy" in (tmp_path / "result/report.html").read_text(encoding="utf-8")
+    assert len(rows_of(tmp_path / "audit/audit.csv")) == 80
+    compared = rows_of(tmp_path / "runs/photos/summary.csv")
+    assert [row["arm"] for row in compared] == ["shuffle", "relabel", "fast"]
+    labelled = rows_of(tmp_path / "predictions.csv")
+    assert [row["label"] for row in labelled] == ["one"] * 3 + ["zero"] * 3
     modules = (tmp_path / "modules.txt").read_text(encoding="utf-8").splitlines()
     assert str(packages / "deepclo_tf/experiments/comparison.py") in modules
     assert all(Path(module).is_relative_to(packages) for module in modules)

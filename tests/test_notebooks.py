@@ -86,6 +86,7 @@ def test_installing_needs_a_source(install):
 
 
 @pytest.mark.slow
+@pytest.mark.notebook
 @pytest.mark.parametrize("name", list(EXPECTED)[:3])
 def test_runs_offline(name, tmp_path):
     printed, figures = execute(load(name), tmp_path)
@@ -94,6 +95,7 @@ def test_runs_offline(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.notebook
 def test_the_comparison_goes_on_in_a_new_session(tmp_path):
     name = "4_compare_on_your_data"
 
@@ -114,6 +116,7 @@ def test_the_comparison_goes_on_in_a_new_session(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.notebook
 def test_photos_go_through_an_audit_to_a_fine_tuned_model(tmp_path):
     name, notebook = "5_audit_review_train", load("5_audit_review_train")
     for cell in notebook.cells:

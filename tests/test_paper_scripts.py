@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from matplotlib.figure import Figure
 
 from deepclo_tf import datasets, measures, models
 
@@ -49,9 +49,18 @@ def trained(comparison):
     return {(each["curriculum"].partition(",")[0], each["steps"]) for each in results}
 
 
-def is_drawn(path):
-    with Image.open(path) as picture:
-        return np.ptp(np.asarray(picture.convert("RGB")), axis=2).any()
+@pytest.fixture
+def plotted(monkeypatch):
+    """For each PNG that a script saves, the heights of its lines by their labels."""
+    found, save = {}, Figure.savefig
+
+    def noting(figure, path, **options):
+        save(figure, path, **options)
+        if isinstance(path, Path):
+            found[path.name] = {n.get_label(): list(n.get_ydata()) for n in figure.axes[0].lines}
+
+    monkeypatch.setattr(Figure, "savefig", noting)
+    return found
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -89,17 +98,19 @@ def test_figure_4(run):
     assert trained(folder) == {("shuffle", 10), ("syllabus:kl", 10)}
     assert read(folder / "comparison.json")["metric"] == "auc"
     assert read(folder / "runs/shuffle/seed-0/result.json")["test"]["positive_class"] == 0
-    assert any(folder.glob("figures/roc*"))
+    assert "syllabus:kl" in (folder / "figures/roc.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
-def test_figure_5(run):
+def test_figure_5(run, plotted):
     out = run("figure_5", "digits", *BRIEF)
     for optimizer in ("sgd", "adam"):
         folder = out / optimizer / "digits/small_cnn"
         assert trained(folder) == {("shuffle", 10), ("syllabus:mi", 10)}
         assert read(folder / "comparison.json")["settings"]["optimizer"] == optimizer
-    assert is_drawn(out / "digits-small_cnn.png")
+        history = (folder / "runs/shuffle/seed-0/history.jsonl").read_bytes().splitlines()
+        losses = [json.loads(line)["loss"] for line in history]
+        assert plotted["digits-small_cnn.png"][f"{optimizer}, shuffle"] == pytest.approx(losses)
 
 
 @pytest.mark.slow
@@ -122,19 +133,21 @@ def test_table_3(run):
 
 
 @pytest.mark.slow
-def test_lgl_figure_1(run):
+def test_lgl_figure_1(run, plotted):
     out = run("lgl_figure_1", "digits", "--steps", "60")
     entropies = [float(row["entropy"]) for row in read(out / "small_cnn.csv")]
     assert entropies[0] == pytest.approx(np.log2(10), abs=0.2)
     assert entropies[-1] < entropies[0] - 1
-    assert is_drawn(out / "small_cnn.png")
+    assert plotted["small_cnn.png"]["digits"] == pytest.approx(entropies, abs=1e-3)
 
 
 @pytest.mark.slow
-def test_lgl_figure_2(run):
+def test_lgl_figure_2(run, plotted):
     out = run("lgl_figure_2", "digits", "--steps", "60")
     starts = [row for row in read(out / "digits-small_cnn.csv") if row["starts_stage"] == "True"]
     assert [int(row["classes"]) for row in starts] == [3, 6, 8, 10] * 2
     lgl, untrained = np.reshape([float(row["entropy"]) for row in starts], (2, 4))
     assert (lgl[1:] < untrained[1:]).all()
-    assert is_drawn(out / "digits-small_cnn.png")
+    lines = plotted["digits-small_cnn.png"]
+    assert lines["LGL, start of a stage"] == pytest.approx(lgl, abs=1e-3)
+    assert lines["random weights"] == pytest.approx(untrained, abs=1e-3)

@@ -120,23 +120,39 @@ def report(given: Given) -> str:
 
 
 def profile(given: Given) -> str:
-    """Plot how each measure is spread over your images and classes."""
+    """Plot how measures, and scores of difficulty, are spread over your images and classes."""
     out = given.pop("out")
     checked = settings.checked(settings.ProfileSettings, given)
     console.start_tensorflow()
-    from deepclo_tf.experiments.runs import images
+    from deepclo_tf import measures
+    from deepclo_tf.experiments.runs import images, scoring
+    from deepclo_tf.reports import page
     from deepclo_tf.reports.profile import profile
 
     out = Path(out) if out else identity.default_folder("profile", checked, type(checked))
-    return str(
-        profile(
-            images.load(checked),
-            out,
-            measures=checked.measures,
-            bins=checked.bins,
-            seed=checked.seed,
-        )
-    )
+    data, scores = images.load(checked), None
+    if given.keys() & {"scores", *settings.TEACHER_SETTINGS}:
+        # A mistake should show before the teacher trains.
+        for name in checked.measures or ():
+            measures.get(name)
+        with page.writing_to(out):
+            pass
+        scores = scoring.scores_of(data, checked)
+    options = {name: getattr(checked, name) for name in ("measures", "bins", "seed")}
+    return str(profile(data, out, scores=scores, **options))
+
+
+def check(given: Given) -> str:
+    """Train with every curriculum on this machine's device, and print what each costs."""
+    checked = settings.checked(settings.CheckSettings, given)
+    console.start_tensorflow()
+    from deepclo_tf.experiments import device_check
+
+    outcomes = device_check.check(checked)
+    if any(each.fault for each in outcomes):
+        print(device_check.describe(outcomes))
+        raise SystemExit(1)
+    return device_check.describe(outcomes)
 
 
 def list_names(given: Given) -> str:
@@ -146,7 +162,8 @@ def list_names(given: Given) -> str:
 
     lines = ["Curricula, written family[:variant][,option=value...] and joined by +"]
     for name, family in FAMILIES.items():
-        lines.append(f"  {name}" + (f": {family.variants}" if family.variants else ""))
+        variants = _wrapped([family.variants], f"  {name}: ")
+        lines.append(variants if family.variants else f"  {name}")
         if family.options:
             lines.append(_wrapped(family.options, "    options: "))
     lines.append(_wrapped(arms.COMMON_OPTIONS, "  options of any arm: "))

@@ -65,6 +65,7 @@ def build() -> argparse.ArgumentParser:
     ):
         sub.add_argument("--out", metavar="DIR", help="where to write (default: under runs/)")
     add("cache", commands.cache).add_argument("--clear", action="store_true", help="delete it all")
+    add("check", commands.check, settings.CheckSettings)
     add("list", commands.list_names)
     return parser
 

@@ -301,8 +301,8 @@ class Course(keras.callbacks.Callback):
         for each in self._planner.curricula:
             if each.barriers or any(map(each.sets, IRREPLACEABLE)):
                 raise InputError(
-                    f"{each.name} has stages, acts in the step or judges itself, so it cannot start "
-                    "or stop mid-run. Use it without a fitness check or backups."
+                    f"{each.name} has stages, acts in the step or judges itself, so it cannot "
+                    "start or stop mid-run. Use it without a fitness check or backups."
                 )
 
 

@@ -106,10 +106,12 @@ class Loop:
         try:
             while planner.step < start + steps:
                 self._advance(start + steps - planner.step)
+            planner.current.move_to(planner.step)
             yield
         finally:
             trial.undo()
             self.rewind(planner.step - start, kept.steps - batches)
+            planner.current.move_to(start)
 
     def rewind(self, steps: int, batches: int | None = None) -> None:
         """Count the latest steps as discarded, and plan them again."""

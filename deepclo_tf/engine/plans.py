@@ -106,9 +106,12 @@ class Running:
         twin.set_state(self.get_state())
         return twin
 
-    def plan(self, step: int) -> list[Plan]:
+    def move_to(self, step: int) -> None:
         for view in self.views:
             view._move_to(step)
+
+    def plan(self, step: int) -> list[Plan]:
+        self.move_to(step)
         count = 1
         for part, view in self._with["batches"]:
             count = whole_number(f"The batches of {part.name}", part.batches(view))

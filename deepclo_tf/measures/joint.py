@@ -77,7 +77,7 @@ def _mean_log_count(cells: tf.Tensor, table_size: int) -> tf.Tensor:
     ones = tf.ones_like(cells, tf.int16 if is_small else tf.int32)
     counts = tf.gather(tf.scatter_nd(cells[:, None], ones, [table_size]), cells)
     counts = tf.pad(counts, [[0, -tf.size(cells) % _FACTORS]], constant_values=1)
-    products = tf.reduce_prod(tf.reshape(double(counts), [-1, _FACTORS]), axis=1)
+    products = tf.reduce_prod(tf.reshape(double(counts), [_FACTORS, -1]), axis=0)
     return tf.reduce_sum(log2(products)) / double(tf.size(cells))
 
 

@@ -78,7 +78,8 @@ def prediction_depth(view: View) -> np.ndarray:
     A probe is a vote of 30 neighbours, among at most 5,000 other examples, in the inputs, in up to
     six layers' outputs or in the model's (Baldock, Maennel and Neyshabur, 2021).
     """
-    count, labels, widths = len(view.examples), view.examples.classes, []
+    count, labels = len(view.examples), view.examples.classes
+    widths: list[int] = []
 
     def summary(tensors: list[Any]) -> tf.Tensor:
         usable = [t for t in tf.nest.flatten(tensors) if tf.is_tensor(t) and t.dtype != tf.string]

@@ -1,4 +1,4 @@
-"""Patch ordering (POR): sort the blocks of each image, or feature map, as a syllabus sorts a batch."""
+"""Patch ordering (POR): sort the blocks of an image or feature map as a syllabus sorts a batch."""
 
 import functools
 from collections.abc import Callable

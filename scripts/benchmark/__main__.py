@@ -1,6 +1,6 @@
 """What curricula cost, as ratios from interleaved repeats. Run it on an idle machine:
 
-    python scripts/benchmark --data cifar10.npz [--only ordering fit syllabi files scale memory]
+    python scripts/benchmark --data cifar10.npz [--only ordering chain fit fast syllabi ...]
 
 It needs the `benchmark` extra, and prints the tables of docs/performance.md.
 """
@@ -21,6 +21,8 @@ import deepclo_tf as clo
 
 SECTIONS = {
     "ordering": ordering_cost.against_peers,
+    "chain": ordering_cost.one_at_a_time,
+    "fast": fit_cost.of_cheaper_steps,
     "fit": fit_cost.of_courses,
     "syllabi": fit_cost.of_syllabi,
     "files": fit_cost.from_jpeg_files,
@@ -30,12 +32,12 @@ SECTIONS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="cifar10", help="32×32 colour images")
+    parser.add_argument("--data", default="cifar10", help="colour images, which are read at 32×32")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--repeats", type=int, default=9)
     arguments = parser.parse_args()
     tf.get_logger().setLevel("ERROR")
-    train = clo.datasets.load(arguments.data).train
+    train = clo.datasets.load(arguments.data, image_size=32).train
     for name in arguments.only:
         rows = SECTIONS[name](train.images[:], train.labels, arguments.repeats)
         for number, row in enumerate(rows):

@@ -53,6 +53,26 @@ def of_syllabi(images: np.ndarray, labels: np.ndarray, repeats: int) -> Iterator
     return _table(setups, images, labels, repeats, list(_STEPS))
 
 
+def of_cheaper_steps(images: np.ndarray, labels: np.ndarray, repeats: int) -> Iterator[list[str]]:
+    """Each of the stages of `fast`, held for a whole course."""
+
+    def setups(model: keras.Model, batch: int) -> dict[str, Setup]:
+        stages = {
+            "plain": None,
+            "18 px": clo.Resolution([18 / 32, 1]),
+            "24 px": clo.Resolution([24 / 32, 1]),
+            "32 px, two fifths frozen": clo.Freezing([0.4]),
+        }
+        examples = clo.Examples(images, labels)
+        courses = {
+            name: clo.Course(model, examples, each, steps=10**6, batch_size=batch)
+            for name, each in stages.items()
+        }
+        return {name: (course.dataset(), [course]) for name, course in courses.items()}
+
+    return _table(setups, images, labels, repeats, [128], variable_size=True)
+
+
 def from_jpeg_files(images: np.ndarray, labels: np.ndarray, repeats: int) -> Iterator[list[str]]:
     """Each loader goes behind `load=`, and for the plain `fit` into a parallel `map`."""
     rows, shape = np.random.default_rng(0).permutation(len(images))[:_FILES], images.shape[1:]
@@ -109,11 +129,12 @@ def _table(
     labels: np.ndarray,
     repeats: int,
     batches: list[int],
+    **options: bool,
 ) -> Iterator[list[str]]:
     found = []
     for batch in batches:
         model = clo.models.build(
-            "small_cnn", input_shape=images.shape[1:], num_classes=labels.max() + 1
+            "small_cnn", input_shape=images.shape[1:], num_classes=labels.max() + 1, **options
         )
         model.compile(
             keras.optimizers.SGD(0.01, 0.9), keras.losses.SparseCategoricalCrossentropy(True)

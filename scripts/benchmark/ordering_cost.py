@@ -1,7 +1,8 @@
 """Ordering through tf.data, against peers that give the same order."""
 
+import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import peers
@@ -51,6 +52,30 @@ def against_peers(images: np.ndarray, _: np.ndarray, repeats: int) -> Iterator[l
             timing.ratio(times["numpy"], times["ours"], 1),
             timing.ratio(times["pyitlib"], times["ours"], 0) if "pyitlib" in times else "not run",
         ]
+
+
+def one_at_a_time(images: np.ndarray, _: np.ndarray, repeats: int) -> Iterator[list[str]]:
+    """The MI chain of one batch, with no second batch ordered beside it."""
+    yield ["Batch", "ms", "Against plain NumPy"]
+    order = tf.function(lambda batch: clo.order(batch, "mi"))
+    for size, count in ((8, 100), (128, 3)):
+        rows = np.random.default_rng(0).permutation(len(images))[: size * count]
+        batches = resized(images[rows], 32).reshape(count, size, 32, 32, -1)
+        np.testing.assert_array_equal(order(batches[0]), peers.plain_mi(batches[0]))
+        rivals = {
+            "ours": functools.partial(_each, order, list(map(tf.constant, batches))),
+            "numpy": functools.partial(_each, peers.plain_mi, batches),
+        }
+        times = timing.in_turns(rivals, repeats)
+        milliseconds = 1000 * np.median(times["ours"][:, 0])
+        yield [str(size), f"{milliseconds:.2f}", timing.ratio(times["numpy"], times["ours"], 1)]
+
+
+def _each(order: Callable[..., object], batches: Sequence[object]) -> np.ndarray:
+    start = timing.clocks()
+    for batch in batches:
+        order(batch)
+    return (timing.clocks() - start) / len(batches)
 
 
 def resized(images: np.ndarray, side: int) -> np.ndarray:

@@ -65,6 +65,19 @@ def numpy_mi(images: np.ndarray) -> np.ndarray:
     return np.array(chain + rest, np.int32)
 
 
+def plain_mi(images: np.ndarray) -> np.ndarray:
+    """As anyone would write it: `bincount`, read back at the codes, and no skipping."""
+    rows = images.reshape(len(images), -1).astype(np.intp)
+    entropies, size = _entropies(rows), rows.shape[1]
+    logs = np.log2(np.maximum(np.arange(size + 1), 1))
+    chain, rest = [0], list(range(1, len(rows)))
+    while len(rest) > 1:
+        pairs = (rows[chain[-1]] << 8) + rows[rest]
+        values = entropies[rest] + [logs[np.bincount(cells)[cells]].mean() for cells in pairs]
+        chain.append(rest.pop(int(np.argmax(values <= values.min() + _TIE))))
+    return np.array(chain + rest, np.int32)
+
+
 def _entropies(rows: np.ndarray) -> np.ndarray:
     shares = np.array([np.bincount(row, minlength=256) for row in rows]) / rows.shape[1]
     return -(shares * np.log2(np.maximum(shares, 1e-300))).sum(axis=1)

@@ -113,3 +113,13 @@ def test_each_family_learns_digits_with_default_options(tmp_path, curriculum, le
     accuracy = json.loads((tmp_path / "result.json").read_text())["test"]["accuracy"]
     print(curriculum, accuracy)
     assert accuracy >= least
+
+
+def test_profile_trains_a_teacher_whose_scores_agree(trained, capsys):
+    flags = ["--data", trained / "data.npz", "--measures", "entropy", "--out", trained / "profile"]
+    flags += ["--scores", "teacher", "first_learnt"]
+    flags += ["--teacher-model", runs.MODEL, "--teacher-steps", 100]
+    assert main(["profile", *map(str, flags)]) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    (row,) = (line[1:] for line in lines if line[:1] == ["first_learnt"])
+    assert 0 < float(row[0]) < float(row[1]) == 1

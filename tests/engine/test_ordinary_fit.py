@@ -24,6 +24,11 @@ class Hardest(clo.Curriculum):
         return ids[np.argsort(-np.nan_to_num(view.losses[ids], nan=np.inf))[: view.batch_size]]
 
 
+class Twice(clo.Curriculum):
+    def batches(self, view):
+        return 1 + (view.step % 3 == 0)
+
+
 CURRICULA = {
     "staged": clo.LocalToGlobal("similar") + clo.Selection("stale") + clo.Resolution(),
     "own": Hardest() + clo.Pacing(),
@@ -35,6 +40,8 @@ CURRICULA = {
     "random": clo.Selection("random"),
     "auto": clo.Auto(),
     "relabel": clo.Relabel() + clo.Freezing(),
+    "in the step": clo.SuperLoss() + clo.DataParameters() + clo.Smoothing() + clo.Hardness(),
+    "reviewed": clo.Pacing("self") + clo.CoarseToFine() + Twice(),
 }
 QUICK = ("staged", "own")
 each_curriculum = pytest.mark.parametrize(
@@ -92,7 +99,8 @@ def test_several_steps_an_execution(name, jit_compile):
     model = toys.any_size(steps_per_execution=5, jit_compile=jit_compile)
     course, (weights, single) = course_of(model, name), plain(name)
     fit(model, course)
-    assert course.step == course.costs["training"].steps == course.steps
+    assert course.step == course.steps
+    assert course.costs["training"].steps == single.costs["training"].steps
     assert np.isfinite(course.losses).any() == np.isfinite(single.losses).any()
     if not jit_compile and not np.isfinite(single.losses).any():
         toys.assert_close(model.get_weights(), weights)

@@ -7,7 +7,8 @@ import pytest
 
 import deepclo_tf as clo
 from deepclo_tf.experiments import records
-from deepclo_tf.experiments.runs import assembly
+from deepclo_tf.experiments.runs import assembly, recipes
+from deepclo_tf.experiments.runs.settings import RunSettings
 from tests import toys
 from tests.experiments import runs
 
@@ -141,3 +142,19 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, given, cause):
     with pytest.raises(clo.InputError, match=cause):
         runs.train(tmp_path / "run", **given)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("side", "rules", "given", "rate"),
+    [
+        (32, 2, {}, 0.4),
+        (32, 2, {"batch_size": 32}, 0.1),
+        (32, 1, {}, 0.2),
+        (128, 2, {}, 0.2),
+        (32, 2, {"model": "resnet20"}, 0.2),
+    ],
+)
+def test_the_default_rate_and_that_of_a_folder_from_the_first_release(side, rules, given, rate):
+    assert (
+        recipes.resolved(RunSettings(**given), 5000, (side, side, 3), rules).learning_rate == rate
+    )

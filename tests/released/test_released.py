@@ -115,6 +115,12 @@ def test_a_run_that_was_cut_off_goes_on(name, inputs, monkeypatch):
     assert steps[0] == stored + 1 > last / 2
     found = json.loads((inputs / "run/result.json").read_text())
     wanted = json.loads((cases.FOLDER / f"{name}-unbroken.json").read_text())
+    if name == "auto":
+        # It keeps what it had found, and from here on estimates a table in place of one rate.
+        assert found["explanation"][:2] == wanted["explanation"][:2]
+        assert (found["steps"], found["total_steps"]) == (wanted["steps"], wanted["total_steps"])
+        assert found["test"]["loss"] == pytest.approx(wanted["test"]["loss"], rel=0.05)
+        return
     for key in ("status", "steps", "total_steps", "examples_forwarded", "groups"):
         assert found[key] == wanted[key]
     assert [d["signal"] for d in found["decisions"]] == [d["signal"] for d in wanted["decisions"]]
@@ -122,6 +128,16 @@ def test_a_run_that_was_cut_off_goes_on(name, inputs, monkeypatch):
     # Only stale selection, which draws random numbers, takes another course from here.
     tolerance = 0.05 if name == "staged" else 1e-3
     assert found["test"]["loss"] == pytest.approx(wanted["test"]["loss"], rel=tolerance)
+
+
+def test_a_folder_keeps_the_default_rate_that_it_began_with(inputs):
+    flags = ["train", "--data", "small.npz", "--steps", "2", "--batch-size", "64", "--out", "run"]
+    assert main([*flags, "--learning-rate", "0.1"]) == 0
+    assert main(flags) == 2
+    config = json.loads((inputs / "run/config.json").read_text())
+    del config["rules"], config["details"]
+    (inputs / "run/config.json").write_text(json.dumps(config))
+    assert main(flags) == 0
 
 
 def test_a_comparison_opens_and_grows(inputs, capsys):

@@ -124,6 +124,38 @@ def test_the_images_shown_are_the_lowest_and_the_highest(data, found, monkeypatc
     assert (lowest, highest) == (everyone[1:13], everyone[:-13:-1])
 
 
+def test_the_histograms_and_boxes_are_those_of_the_values(data, found):
+    entropy = found.measures["entropy"]
+    overall, by_class, _ = figures.of_measure(entropy, data)[0].axes
+    for stairs, values in zip(overall.patches, (entropy.train, entropy.test), strict=True):
+        shares, edges, _ = stairs.get_data()
+        np.testing.assert_allclose(shares, np.histogram(values, edges)[0] / len(values))
+        assert shares.sum() == pytest.approx(1)
+    medians = sorted(np.median(entropy.train[entropy.labels == k]) for k in range(3))
+    assert by_class.lines[0].get_xdata() == pytest.approx(medians, abs=0.05)
+
+
+def test_scores_are_correlated_by_rank_and_show_each_classs_extremes(data, tmp_path, monkeypatch):
+    brightness = data.train.images.mean(axis=(1, 2, 3))
+    brightest = np.where(brightness == brightness.max(), np.inf, brightness**3)
+    scores = {"bright": brightness, "cubed": brightest, "flat": np.zeros(301)}
+    found = profile(data, tmp_path, measures=["entropy", "l2"], scores=scores)
+    l2, agreement = found.measures["l2"], found.difficulty.agreement
+    wanted = np.corrcoef(stats.rankdata(brightness[l2.rows]), stats.rankdata(l2.train))[0, 1]
+    assert found.difficulty.names == ("bright", "cubed", "flat", "entropy", "l2")
+    assert agreement[0, [0, 1, 4]] == pytest.approx([1, 1, wanted])
+    assert np.isnan(agreement[2]).all()
+    assert f"{wanted:.2f}" in str(found)
+    assert f"{wanted:.2f}" in found.page.read_text(encoding="utf-8")
+
+    shown = []
+    monkeypatch.setattr(figures.plots, "image_rows", lambda ax, rows, *_, **__: shown.extend(rows))
+    figures.of_extremes(found.difficulty, data)
+    by_class = (np.sort(brightness[data.train.labels == k]) for k in range(3))
+    ends = sorted([*each[:6], *each[-6:]] for each in by_class)
+    np.testing.assert_allclose(sorted(row.mean(axis=(1, 2, 3)).tolist() for row in shown), ends)
+
+
 def test_images_are_streamed_and_read_once_for_all_measures(data, tmp_path, monkeypatch):
     def brightness(images):
         return tf.reduce_mean(images, [1, 2, 3])

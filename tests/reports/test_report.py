@@ -17,6 +17,7 @@ from sklearn import metrics as sk
 
 from deepclo_tf.errors import InputError
 from deepclo_tf.experiments import records
+from deepclo_tf.experiments.verdicts import summarise
 from deepclo_tf.experiments.verdicts.results import read_comparison, read_run
 from deepclo_tf.reports import figures, plots, series, tables, write_report
 from tests.experiments.folders import write_comparison, write_run
@@ -164,6 +165,36 @@ def test_an_arm_is_drawn_at_its_all_in_cost(folder):
     for ax, cost in zip(figure.axes, (300, 30), strict=True):
         means = [line.get_xydata()[0] for line in ax.lines if len(line.get_xdata()) == 1]
         assert means[1] == pytest.approx([cost, np.mean(HIGH)])
+
+
+def test_an_interval_is_drawn_in_points_beside_its_arms_name(folder):
+    (ax,) = figures.differences(summarise(folder))[0].axes
+    row = [label.get_text() for label in ax.get_yticklabels()].index("lgl")
+    bar, dot = (line.get_xdata() / 100 for line in ax.lines[1:] if line.get_ydata()[0] == row)
+    assert bar == pytest.approx(stats.ttest_rel(LOW, BASE).confidence_interval(1 - 0.05 / 4), 0.02)
+    assert dot == pytest.approx([np.mean(LOW) - np.mean(BASE)])
+
+
+def test_each_arms_curves_matrix_and_images_are_its_own(folder):
+    results, seeds = read_comparison(folder), predictions(folder, "select")
+    run = records.ComparisonFolder(folder).run
+    curves = figures.curves(results)[0]
+    for ax, field in zip(curves.axes, ("loss", "val_loss", "val_accuracy"), strict=True):
+        lines = [[line[field] for line in run("select", n).history()] for n in range(3)]
+        assert ax.lines[1].get_ydata() == pytest.approx(np.mean(lines, axis=0))
+
+    area = np.mean([sk.roc_auc_score(*seed, multi_class="ovr") for seed in seeds])
+    curve = figures.roc(results)[0].axes[0].lines[1]
+    assert sk.auc(*curve.get_xydata().T) == pytest.approx(area, abs=1e-3)
+
+    ax = figures.confusion(results)[0].axes[1]
+    labels, shares = map(np.concatenate, zip(*seeds, strict=True))
+    wanted = sk.confusion_matrix(labels, shares.argmax(1), normalize="true")
+    assert ax.get_title() == "select"
+    np.testing.assert_allclose(ax.images[0].get_array(), wanted)
+
+    corner = figures.served(results)[0].axes[1].images[0].get_array()[:32:4, :32:4]
+    np.testing.assert_array_equal(corner, np.load(run("select", 0) / "served.npz")["images"][0, 0])
 
 
 def test_stages_and_decisions_are_marked(folder):

@@ -1,7 +1,9 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import deepclo_tf as clo
 from deepclo_tf.errors import InputError
 from deepclo_tf.syllabus.patches import order_patches
 from tests import reference
@@ -80,3 +82,66 @@ def test_refuses(shape, dtype, size, message):
     traced = tf.function(lambda images: order_patches(images, size=size), autograph=False)
     with pytest.raises(InputError, match=message):
         traced.get_concrete_function(tf.TensorSpec(shape, dtype))
+
+
+def maps_and_layer(*options, **more):
+    maps = np.random.default_rng(0).normal(size=(5, 4, 6, 3)).astype("float32")
+    maps[1] = 1000 * maps[1] + 7
+    maps[2] = 3
+    return maps, clo.PatchOrdering(2, *options, **more)
+
+
+@pytest.mark.parametrize(("measure", "order"), [("entropy", "asc"), ("l2", "desc")])
+def test_the_layer_orders_each_map_as_an_image_of_its_own_range(measure, order):
+    maps, layer = maps_and_layer(measure, order=order, bins=16)
+    found = layer(maps).numpy()
+    for own, ordered in zip(maps, found, strict=True):
+        options = {
+            "order": order,
+            "bins": 16,
+            "value_range": (own.min(), max(own.max(), 3.1 * (own.min() == 3))),
+        }
+        np.testing.assert_array_equal(
+            ordered, clo.order_patches(own[None], measure, size=2, **options)[0]
+        )
+    assert not np.array_equal(found, maps)
+
+
+def test_the_gradient_goes_back_to_where_each_value_came_from():
+    maps, layer = maps_and_layer()
+
+    @tf.function(jit_compile=True)
+    def gradient(maps):
+        with tf.GradientTape() as tape:
+            tape.watch(maps)
+            ordered = layer(maps)
+            loss = tf.reduce_sum(ordered[:, :2, :2])
+        return ordered, tf.convert_to_tensor(tape.gradient(loss, maps))
+
+    ordered, found = (each.numpy() for each in gradient(tf.constant(maps)))
+    np.testing.assert_array_equal(found[0], np.isin(maps[0], ordered[0, :2, :2]))
+    assert found.sum() == 5 * 2 * 2 * 3
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("mixed_float16", marks=pytest.mark.slow)]
+)
+def test_a_model_with_the_layer_trains_saves_and_loads(dtype, tmp_path):
+    maps, layer = maps_and_layer("kl", order="desc", bins=8, dtype=dtype)
+    layers = [keras.Input(maps.shape[1:]), keras.layers.Conv2D(2, 1), layer]
+    model = keras.Sequential([*layers, keras.layers.Flatten(), keras.layers.Dense(1)])
+    model.compile("adam", "mae", jit_compile=True)
+    before = model.get_weights()[0]
+    model.fit(maps, np.arange(5.0), verbose=0)
+    assert not np.array_equal(model.get_weights()[0], before)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    assert loaded.layers[1].get_config() == layer.get_config()
+    np.testing.assert_array_equal(loaded(maps), model(maps))
+
+
+def test_the_layer_refuses_what_it_cannot_cut_or_save():
+    with pytest.raises(clo.InputError, match="does not divide"):
+        clo.PatchOrdering(4)(maps_and_layer()[0])
+    with pytest.raises(clo.InputError, match="by name"):
+        clo.PatchOrdering(2, lambda images: images)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from deepclo_tf.errors import InputError, number_in, one_of, whole_number
+from deepclo_tf.scores.names import TEACHER_SCORES
 
 Options = TypeVar("Options")
 
@@ -88,6 +89,7 @@ _SOURCE = text(
 
 _COLUMN = text("NAME", or_else=lambda value: value == "")
 TABLE_SETTINGS = ("labels", "file_column", "label_column", "split_column", "group_column")
+TEACHER_SETTINGS = ("teacher_model", "teacher_weights", "teacher_steps")
 
 
 def _like(settings: Any, name: str) -> Any:
@@ -238,6 +240,25 @@ class ProfileSettings(DataSettings):
     measures: Any = option(None, several(text("NAME")), "which to plot")
     bins: int = option(256, whole(2, 256), "of the histograms behind the measures")
     seed: int = option(0, whole(0, 2**31 - 1), "for the images sampled")
+    scores: Any = option(
+        None,
+        several(Kind(choice(*TEACHER_SCORES, "transfer").check, {"metavar": "NAME"}), "*"),
+        "train a teacher, and show these scores too (default: the six that one run gives)",
+    )
+    teacher_model: Any = option(None, text("M"), "as --model of train (default: small_cnn)")
+    teacher_weights: Any = option(None, text("W"), "as --weights of train")
+    teacher_steps: Any = option(None, whole(), "as --steps of train")
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckSettings:
+    curricula: tuple[str, ...] = option((), several(text("C")), "the arms (default: every kind)")
+    model: str = option("small_cnn", text("M"), "a name from `deepclo list`")
+    image_size: int = option(32, whole(8, 512), "the side of the made-up images")
+    batch_size: int = option(128, whole(2, 1024), "examples in a batch")
+    steps: int = option(200, whole(20), "for each arm")
+    precision: str = _like(Settings, "precision")
+    jit_compile: Any = _like(Settings, "jit_compile")
 
 
 # These change neither a result nor its meaning. Data is recognised by its content, not its name.
@@ -246,4 +267,4 @@ NOT_IDENTIFYING = frozenset(
     + ["num_classes", "checkpoint_seconds", "tensorboard"]
 )
 # Added since the first release. While unset, they leave the default folder's name as it was.
-ADDED_LATER = frozenset(["jit_compile", *TABLE_SETTINGS])
+ADDED_LATER = frozenset(["jit_compile", *TABLE_SETTINGS, "scores", *TEACHER_SETTINGS])

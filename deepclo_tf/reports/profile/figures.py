@@ -1,4 +1,4 @@
-"""One figure for each measure: the paper's Figure 6, over the images at both extremes."""
+"""A profile's figures: the paper's Figure 6 for each measure, and the images at the extremes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from deepclo_tf.datasets import Data, Split
 from deepclo_tf.reports import plots, style
+from deepclo_tf.reports.profile.difficulty import Difficulty
 from deepclo_tf.reports.profile.distributions import Distribution, quantiles
 from deepclo_tf.reports.profile.findings import spelled
 
@@ -42,6 +43,29 @@ def of_measure(found: Distribution, data: Data) -> tuple[Figure, str]:
     ]
     images = np.stack([thumbnails(data.train, found.rows[end]) for end in ends])
     plots.image_rows(below.subplots(), images, captions, ["lowest", "highest"], letters=22)
+    return figure, caption
+
+
+def of_extremes(found: Difficulty, data: Data) -> tuple[Figure, str]:
+    labels = data.train.labels
+    classes = sorted(np.unique(labels), key=lambda k: found.mean_rank[labels == k].mean())
+    caption = (
+        "Each class's easiest images, from the left, and its hardest, to the right, with their "
+        "mean rank over the scores. Easier classes come first."
+    )
+    if len(classes) > _MOST_CLASSES:
+        caption += f" Of {len(classes)} classes, the easiest and the hardest are shown."
+        classes = classes[: _MOST_CLASSES // 2] + classes[-_MOST_CLASSES // 2 :]
+    picked = [found.extremes(labels, k) for k in classes]
+    shown = [thumbnails(data.train, rows) for rows in picked]
+    images = np.full((len(classes), max(map(len, picked)), *shown[0].shape[1:]), 255, np.uint8)
+    captions = [[""] * images.shape[1] for _ in classes]
+    for place, rows in enumerate(picked):
+        images[place, : len(rows)] = shown[place]
+        captions[place][: len(rows)] = [f"{rank:.0%}" for rank in found.mean_rank[rows]]
+    figure, (ax,) = style.panels(1, 1, 0.2 + 1.02 * len(classes))
+    names = [style.literal(data.class_names[k], 16) for k in classes]
+    plots.image_rows(ax, images, captions, names, letters=8)
     return figure, caption
 
 

@@ -7,8 +7,13 @@ from pathlib import Path
 
 from deepclo_tf import text
 from deepclo_tf.reports.page import Table
+from deepclo_tf.reports.profile.difficulty import Difficulty
 from deepclo_tf.reports.profile.distributions import Distribution, quantiles
 
+WITHOUT_SCORES = (
+    "To see which images are hard to learn, and whether any measure tracks that, add --scores. It "
+    "trains a teacher."
+)
 HEURISTIC = "These arms are a heuristic: only a comparison can tell whether one helps."
 
 
@@ -23,6 +28,7 @@ class Profile:
         arms: the suggested arms, each with its reason.
         notes: what to know before using a measure.
         page: the path of profile.html.
+        difficulty: the scores and their agreement, if any were given.
     """
 
     description: str
@@ -31,6 +37,7 @@ class Profile:
     arms: Mapping[str, str]
     notes: tuple[str, ...]
     page: Path
+    difficulty: Difficulty | None = None
 
     @property
     def flag(self) -> str:
@@ -47,11 +54,19 @@ class Profile:
             text.table([table.header, *table.rows], "<>>>><>"),
             text.paragraph(table.caption),
             "\n".join(map(text.paragraph, self.notes)),
+            self._agreement(),
             "\n".join(advice),
             self.flag,
             f"Profile: {self.page}",
         ]
         return "\n\n".join(filter(None, parts))
+
+    def _agreement(self) -> str:
+        if self.difficulty is None:
+            return text.paragraph(WITHOUT_SCORES)
+        table = self.difficulty.table
+        laid_out = text.table([table.header, *table.rows], "<" + ">" * len(self.difficulty.scores))
+        return f"{laid_out}\n\n{text.paragraph(table.caption)}"
 
 
 def overview(profile: Profile) -> Table:

@@ -1,8 +1,9 @@
 """Measure a data set, and write the page about it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from deepclo_tf.measures.measure import Measure
 from deepclo_tf.measures.registry import MeasureLike
 from deepclo_tf.reports import page
 from deepclo_tf.reports.profile import advice, figures, findings, measuring
+from deepclo_tf.reports.profile.difficulty import Difficulty
 from deepclo_tf.reports.profile.distributions import Distribution
 from deepclo_tf.reports.profile.findings import Profile
 
@@ -25,6 +27,7 @@ def profile(
     measures: Sequence[MeasureLike] | MeasureLike | None = None,
     bins: int = 256,
     seed: int = 0,
+    scores: Mapping[str, Any] | None = None,
 ) -> Profile:
     """Measure every training and test image, and write profile.html and figures/ in `out`.
 
@@ -33,6 +36,7 @@ def profile(
         measures: names or functions, as for `measures.get`. By default, the paper's Table 1.
         bins: histogram bins.
         seed: for the choice of the image that distances are measured from.
+        scores: by name, the training images' `Scores` or numbers, as from `clo.score`.
     """
     chosen, out = _chosen(measures, bins), Path(out)
     seed = whole_number("seed", seed, least=0)
@@ -43,6 +47,7 @@ def profile(
     with page.writing_to(out):
         pass
     found, reference = _measured(chosen, data, bins, seed)
+    values = {name: getattr(each, "values", each) for name, each in (scores or {}).items()}
     result = Profile(
         description=_description(data, reference),
         measures={each.name: each for each in found},
@@ -50,6 +55,7 @@ def profile(
         arms=advice.suggested_arms(found, data, bins),
         notes=tuple(advice.cautions(found, data, bins)),
         page=out / "profile.html",
+        difficulty=Difficulty.of(values, found, len(data.train)) if values else None,
     )
     with page.writing_to(out):
         _write(result, data, out)
@@ -119,6 +125,10 @@ def _write(result: Profile, data: Data, out: Path) -> None:
     if result.reference is not None:
         drawn = figures.of_reference(data, result.reference)
         reference = page.save_figure(out, "profile-reference", *drawn)
+    extremes = None
+    if result.difficulty is not None:
+        drawn = figures.of_extremes(result.difficulty, data)
+        extremes = page.save_figure(out, "profile-extremes", *drawn)
     page.save_page(
         result.page,
         "profile/profile.html",
@@ -128,6 +138,7 @@ def _write(result: Profile, data: Data, out: Path) -> None:
         heuristic=findings.HEURISTIC,
         sections=sections,
         reference=reference,
+        extremes=extremes,
     )
 
 

@@ -1,0 +1,83 @@
+"""Write docs/reference.md from the docstrings of the public names."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PAGE = Path(__file__).parents[1] / "docs/reference.md"
+SECTIONS = {
+    "Training": ["Course", "Examples", "Stability"],
+    "Curricula": [
+        *("Auto", "Fast", "Relabel", "Pacing", "Selection", "Hardness", "SuperLoss"),
+        *("DataParameters", "LocalToGlobal", "CoarseToFine", "Resolution", "Freezing", "Smoothing"),
+    ],
+    "Writing a curriculum": ["Curriculum", "engine.view.View"],
+    "Scores and audits": ["score", "Scores", "Teacher", "audit", "Audit"],
+    "Deep-CLO": [
+        *("Syllabus", "SyllabusFitness", "measure_baseline", "order", "order_patches"),
+        *("PatchOrdering", "measures.get"),
+    ],
+    "Experiments": ["compare", "predict", "datasets.load", "models.build", "InputError"],
+}
+
+
+def page() -> str:
+    parts = [
+        "# Reference",
+        "The public names, after `import deepclo_tf as clo`. For commands, see `deepclo --help`.\n"
+        "`python scripts/reference.py` writes this page from the docstrings.",
+    ]
+    for title, names in SECTIONS.items():
+        parts.append(f"## {title}")
+        for name in names:
+            thing = pkgutil.resolve_name(f"deepclo_tf.{name}")
+            short = name.removeprefix("engine.view.")
+            parts.append(f"### {short}")
+            if short == name and (call := _call(name, thing)):
+                parts.append(f"```text\nclo.{call}\n```")
+            parts += [as_markdown(inspect.getdoc(thing) or ""), "\n".join(_members(thing))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _call(name: str, thing: Any) -> str:
+    """Return the signature without annotations or private parameters, if it has one of its own."""
+    if inspect.isclass(thing) and (issubclass(thing, Exception) or name == "Audit"):
+        return ""
+    shown = [
+        each.replace(annotation=each.empty)
+        for each in inspect.signature(thing).parameters.values()
+        if each.name != "self" and not each.name.startswith("_")
+    ]
+    return f"{name}{inspect.Signature(shown)}"
+
+
+def _members(thing: Any) -> Iterator[str]:
+    own = vars(thing) if inspect.isclass(thing) else {}
+    for name, member in own.items():
+        is_code = inspect.isfunction(member) or isinstance(member, property | classmethod)
+        if is_code and not name.startswith("_") and member.__doc__:
+            call = name if isinstance(member, property) else _call(name, getattr(thing, name))
+            text = as_markdown(inspect.cleandoc(member.__doc__)).replace("\n", "\n  ")
+            yield re.sub(r"(?m) +$", "", f"- `{call}`: {text}")
+
+
+def as_markdown(docstring: str) -> str:
+    blocks = []
+    for block in docstring.split("\n\n"):
+        head, _, body = block.partition("\n")
+        if block.startswith(">>>"):
+            block = f"```pycon\n{block}\n```"
+        elif head in ("Args:", "Attributes:"):
+            items = re.sub(r"(?m)^ {4}(\w[\w, ]*):", r"- `\1`:", body)
+            block = f"{head.replace('Args', 'Arguments')}\n\n" + re.sub(r"(?m)^ {8}", "  ", items)
+        elif head in ("Returns:", "Raises:"):
+            block = f"{head} {inspect.cleandoc(body)}"
+        blocks.append(block)
+    return "\n\n".join(blocks)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,179 @@
+"""Rewrite the docs' tables and figures from the `summary.csv` files in docs/results.
+
+A table stands between `<!-- table NAME -->` and `<!-- end -->`, and NAME is a function here.
+"""
+
+import csv
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from deepclo_tf.reports import plots, style
+
+DOCS = Path(__file__).parents[1] / "docs"
+Row = dict[str, str]
+Table = list[list[str]]
+
+WORKLOADS = {
+    "cifar": "CIFAR-10, `small_cnn`",
+    "flowers-pretrained": "Flowers, pretrained MobileNetV3",
+    "flowers-new": "Flowers, `small_cnn`",
+    "fashion": "Fashion-MNIST, `small_cnn`",
+    "resnet20": "CIFAR-10, `resnet20`, batch 8",
+}
+NOISE = {"uniform": "40% to any other class", "next": "40% to the next class"}
+SAFETY = {
+    "cifar": "CIFAR-10",
+    "imbalance": "Imbalance of 10",
+    "aggregate": "Human labels, 9% wrong",
+    "worst": "Human labels, 40% wrong",
+    "fashion": "Fashion-MNIST",
+    "resnet20": "`resnet20`, batch 8",
+}
+LEAGUE = {"true": "True labels", "human": "Human labels", "imbalance": "Imbalance"}
+
+
+def arms_of(name: str) -> dict[str, Row]:
+    with (DOCS / "results" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+        return {row["arm"]: row for row in csv.DictReader(file)}
+
+
+def score(row: Row) -> float:
+    return 100 * float(row[row["metric"]])
+
+
+def interval(row: Row) -> list[float]:
+    return [100 * float(row[f"difference{end}"]) for end in ("", "_low", "_high")]
+
+
+def difference(row: Row) -> str:
+    """Return it with its interval, in bold if that excludes zero."""
+    if not row["difference_low"]:
+        return row["verdict"] * (row["verdict"] == "diverged")
+    mean, low, high = interval(row)
+    bold = "**" * (row["verdict"] in ("better", "worse"))
+    rival = "†" * (row["against"] != "shuffle")
+    return f"{bold}{mean:+.1f}{bold} ({low:+.1f} to {high:+.1f}){rival}".replace("-", "−")
+
+
+def whole(row: Row, column: str) -> str:
+    return f"{float(row[column]):,.0f}"
+
+
+def cost(row: Row) -> list[str]:
+    return [whole(row, "total_steps"), whole(row, "seconds")]
+
+
+def speed_up(row: Row) -> str:
+    def spelt(value: str) -> str:
+        bound = {"<": "under ", ">": "over "}.get(value[0], "")
+        return f"{bound}{float(value.lstrip('<>')):.2f}"
+
+    values = [row[f"speed_up{end}"] for end in ("", "_low", "_high")]
+    return "{} ({} to {})".format(*map(spelt, values)) if all(values) else ""
+
+
+def fast() -> Table:
+    rows = [["Workload", "Arm", "Accuracy", "Difference", "Steps", "Seconds", "Speed-up"]]
+    for name, title in WORKLOADS.items():
+        for arm, row in arms_of(name).items():
+            if arm != "auto" and not arm.startswith("shuffle,"):
+                first = [title * (arm == "shuffle"), f"`{arm}`", f"{score(row):.1f}"]
+                rows.append([*first, difference(row), *cost(row), speed_up(row)])
+    return rows
+
+
+def _auto(name: str, title: str) -> list[str]:
+    plain, auto = (arms_of(name)[arm] for arm in ("shuffle", "auto"))
+    costs = map(", ".join, zip(cost(plain), cost(auto), strict=True))
+    return [title, f"{score(plain):.1f}", f"{score(auto):.1f}", difference(auto), *costs]
+
+
+def safety() -> Table:
+    header = ["Case", "`shuffle`", "`auto`", "Difference", "Steps of each", "Seconds of each"]
+    return [header, *(_auto(*case) for case in SAFETY.items())]
+
+
+def noise() -> Table:
+    rows = [["Wrong labels", *safety()[0][1:], "Won back"]]
+    for name, title in NOISE.items():
+        plain, auto = (arms_of(name)[arm] for arm in ("shuffle", "auto"))
+        clean = arms_of("cifar")[f"shuffle,steps={float(plain['steps']):.0f}"]
+        won = (score(auto) - score(plain)) / (score(clean) - score(plain))
+        rows.append([*_auto(name, title), f"{won:.0%}"])
+    return rows
+
+
+def league() -> Table:
+    tables = [arms_of(f"league/{name}") for name in LEAGUE]
+    rows = [["Arm", *(cell for title in LEAGUE.values() for cell in (title, "Seconds"))]]
+    for arm in dict.fromkeys(["shuffle", "shuffle:weighted", *tables[0]]):
+        rows.append([f"`{arm}`"])
+        for row in (table.get(arm) for table in tables):
+            shown = row and (f"{score(row):.1f}%" if arm == "shuffle" else difference(row))
+            rows[-1] += [shown, whole(row, "seconds")] if row else ["", ""]
+    return rows
+
+
+def measures() -> Table:
+    return [["Arm", "Accuracy", "Difference", "Seconds"]] + [
+        [f"`{arm}`", f"{score(row):.1f}", difference(row), whole(row, "seconds")]
+        for arm, row in arms_of("measures").items()
+    ]
+
+
+def relabel() -> Table:
+    """Each file is named DATA-LABELS.csv, and DATA-true.csv holds the runs on the true labels."""
+    shown = {
+        "shuffle": "`shuffle`",
+        "drop:cleanlab": "Without cleanlab's flags",
+        "relabel": "`relabel`",
+    }
+    rows = [["Labels", *shown.values(), "Its gain", "Won back", "The probe alone"]]
+    names = (path.stem for path in DOCS.glob("results/relabel/*.csv"))
+    for name in sorted(names, key=lambda name: name.replace("-true", "-")):
+        arms, (data, labels) = arms_of(f"relabel/{name}"), name.split("-", 1)
+        lost = score(arms_of(f"relabel/{data}-true")["shuffle"]) - score(arms["shuffle"])
+        rows.append(
+            [
+                f"{data}, {labels.replace('-', ' ')}",
+                *(f"{score(arms[arm]):.1f}" if arm in arms else "" for arm in shown),
+                difference(arms["relabel"]),
+                f"{interval(arms['relabel'])[0] / lost:.0%}" if lost else "",
+                f"{100 * float(arms['relabel']['probe_accuracy']):.1f}",
+            ]
+        )
+    return rows
+
+
+def with_tables(page: str) -> str:
+    def table(match: re.Match[str]) -> str:
+        header, *rows = globals()[match[1]]()
+        lines = (f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+        return "\n".join([f"<!-- table {match[1]} -->", "", *lines, "", "<!-- end -->"])
+
+    return re.sub(r"<!-- table (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
+
+
+def accuracy_against_seconds() -> Figure:
+    shown = list(WORKLOADS.items())[:3]
+    figure, axes = style.panels(len(shown), len(shown), 3)
+    for ax, (name, title) in zip(axes, shown, strict=True):
+        points = {arm: (float(r["seconds"]), score(r) / 100) for arm, r in arms_of(name).items()}
+        budgets = sorted(point for arm, point in points.items() if arm.startswith("shuffle"))
+        ax.plot(*zip(*budgets, strict=True), "o-", color=style.INK, label="shuffle")
+        for place, arm in enumerate(["fast", "auto", "freezing,shares=0.99"], 1):
+            if arm in points:
+                ax.plot(*points[arm], "o", color=style.look(place)["color"], ms=9, label=arm)
+        ax.set(title=title.replace("`", ""), xlabel="all-in seconds", xlim=(0, None))
+        ax.legend()
+        plots.in_percent(ax)
+    return figure
+
+
+if __name__ == "__main__":
+    for path in DOCS.glob("*.md"):
+        path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
+    with style.applied():
+        accuracy_against_seconds().savefig(DOCS / "figures/seconds.svg", metadata={"Date": None})
