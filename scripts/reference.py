@@ -38,8 +38,10 @@ def page() -> str:
             parts.append(f"### {short}")
             if short == name and (call := _call(name, thing)):
                 parts.append(f"```text\nclo.{call}\n```")
-            parts += [as_markdown(inspect.getdoc(thing) or ""), "\n".join(_members(thing))]
-    return "\n\n".join(filter(None, parts)) + "\n"
+            parts.append(as_markdown(inspect.getdoc(thing)))
+            if members := "\n".join(_members(thing)):
+                parts += ["Methods and properties:", members]
+    return "\n\n".join(parts) + "\n"
 
 
 def _call(name: str, thing: Any) -> str:
@@ -58,7 +60,8 @@ def _members(thing: Any) -> Iterator[str]:
     own = vars(thing) if inspect.isclass(thing) else {}
     for name, member in own.items():
         is_code = inspect.isfunction(member) or isinstance(member, property | classmethod)
-        if is_code and not name.startswith("_") and member.__doc__:
+        is_new = not any(hasattr(base, name) for base in thing.__bases__)
+        if is_code and is_new and not name.startswith("_") and member.__doc__:
             call = name if isinstance(member, property) else _call(name, getattr(thing, name))
             text = as_markdown(inspect.cleandoc(member.__doc__)).replace("\n", "\n  ")
             yield re.sub(r"(?m) +$", "", f"- `{call}`: {text}")

@@ -10,8 +10,9 @@ from deepclo_tf.engine.curriculum import Curriculum, State
 from deepclo_tf.engine.view import View
 from deepclo_tf.models.inspection import is_trained
 
-_SCALES = (0.5, 0.5, 0.75, 1.0)
 _MOST_DETAIL_LOST = 0.25
+_LARGE_SIDE = 64
+_SCALES_IF_LARGE, _SCALES_IF_SMALL = (0.5, 0.5, 0.75, 1.0), (0.5, 0.75, 1.0)
 _FROZEN_IF_NEW: tuple[float, ...] = (0.0, 0.0, 0.0, 0.4)
 _FROZEN_IF_TRAINED = (0.5,)
 
@@ -19,22 +20,26 @@ _FROZEN_IF_TRAINED = (0.5,)
 class Fast(Curriculum):
     """Make steps cheaper, in the way that suits the model. `course.explanation` says how.
 
-    A new model gets `Resolution((0.5, 0.5, 0.75, 1)) + Freezing((0, 0, 0, 0.4))`, never below 18
-    pixels, and without the first if it takes one size only or the images are mostly fine detail.
-    A trained one gets `Freezing([0.5])`: its early layers have settled already, and at another size
-    than its own they do worse.
+    A new model gets `Resolution((0.5, 0.5, 0.75, 1)) + Freezing((0, 0, 0, 0.4))`. Images of under
+    64 pixels have less to spare, and get `Resolution()` alone. Where the model takes one size only,
+    or the images are mostly fine detail, only the freezing is left. A trained model gets
+    `Freezing([0.5])`: its early layers have settled, and at another size they do worse.
     """
 
     lag = math.inf
 
     def start(self, view: View) -> None:
-        scales, sizes = usable_scales(view, _SCALES, _MOST_DETAIL_LOST)
+        is_large = view.examples.has_images and min(view.image_size()) >= _LARGE_SIDE
+        wanted = _SCALES_IF_LARGE if is_large else _SCALES_IF_SMALL
+        scales, sizes = usable_scales(view, wanted, _MOST_DETAIL_LOST)
         # Whether batches can be resized is settled now, before any saved state is known.
         self.unused = () if min(scales) < 1 else ("scale",)
         shares, said = _FROZEN_IF_NEW, [sizes, "Early layers are frozen for the last quarter."]
         if is_trained(view.model):
             scales, shares = [1.0], _FROZEN_IF_TRAINED
             said = ["The model is trained already, so its first half stays frozen."]
+        elif min(scales) < 1 and not is_large:
+            shares, said = (0.0,), [sizes]
         self._view = view
         self.set_state({"scales": scales, "shares": list(shares), "explanation": said})
 

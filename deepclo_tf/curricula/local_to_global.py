@@ -18,7 +18,7 @@ SCHEDULES = ("budget", "equal_epochs")
 class LocalToGlobal(Curriculum):
     """Train on one group of classes, then on two, and so on, with a softmax over those alone.
 
-    EarlyStopping in the same `fit` is held back until the last stage.
+    From Cheng et al. (2019). EarlyStopping in the same `fit` is held back until the last stage.
 
     Args:
         strategy: the first group is random. Later ones take the unused classes on which the

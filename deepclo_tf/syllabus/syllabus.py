@@ -30,7 +30,7 @@ class Syllabus:
             given) its backups are drawn from the paper's Table 1 by `seed`.
         backups: the measures that `SyllabusFitness` tries next, in turn.
         window: how many consecutive batches are ordered as one sequence. 1 is the paper, and
-            cannot change the gradient of a mean loss.
+            trains as shuffling does.
         order, method, bins, value_range: as for `order`.
         image: the key, index or path of the images in an element, if they do not come first.
         seed: for the draw of measures.

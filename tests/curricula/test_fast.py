@@ -64,13 +64,24 @@ def test_what_the_user_froze_stays_frozen():
     assert list(map(id, model.trainable_weights)) == before
 
 
-@pytest.mark.parametrize(("side", "wanted"), [(None, [20, 20, 30, 40]), (40, [40] * 4)])
-def test_a_new_model_starts_on_small_images_if_it_can_and_ends_frozen(side, wanted):
-    model = deep(side)
+@pytest.mark.parametrize(
+    ("side", "kind", "sides", "frozen"),
+    [
+        (80, "any size", [40, 40, 60, 80], [0, 0, 0, 12]),
+        (40, "any size", [20, 20, 30, 40], [0, 0, 0, 0]),
+        (40, "one size", [40] * 4, [0, 0, 0, 12]),
+        (40, "fine detail", [40] * 4, [0, 0, 0, 12]),
+    ],
+)
+def test_a_new_model_gets_what_it_and_the_images_allow(side, kind, sides, frozen):
+    model, images = deep(side if kind == "one size" else None), LARGE
+    if kind == "fine detail":
+        images = np.tile(LARGE[:, ::10, ::10], (1, 10, 10, 1))
+    images = images.repeat(side // 40, axis=1).repeat(side // 40, axis=2)
     received = toys.received_by(model)
-    course = clo.Course(model, clo.Examples(LARGE, LABELS), clo.Fast(), steps=4)
-    assert frozen_by_step(model, course) == [0, 0, 0, 12]
-    assert [images.shape[1] for images, _ in received] == wanted
+    course = clo.Course(model, clo.Examples(images, LABELS), clo.Fast(), steps=4)
+    assert frozen_by_step(model, course) == frozen
+    assert [batch.shape[1] for batch, _ in received] == sides
 
 
 def test_a_trained_model_is_half_frozen_unless_it_is_resuming():

@@ -1,33 +1,27 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from deepclo_tf.curricula.auto import trust
 from deepclo_tf.engine.task import predictions
-from deepclo_tf.scores.probe import disagreement, is_clearly_worse
+from deepclo_tf.scores.probe import Anchors, is_clearly_worse
 
 
-@settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.integers(2, 12), st.floats(0.01, 0.45), st.integers(0, 99))
-def test_weighted_cross_entropy_has_the_gradient_of_the_noisy_likelihood(classes, rate, seed):
-    logits = np.random.default_rng(seed).normal(0, 2, classes)
-    swaps = np.where(np.arange(classes) == 0, 1 - rate, rate / (classes - 1))
-
-    def loss(logits):
-        return -np.log(special.softmax(logits) @ swaps)
-
-    expected = [(loss(logits + h) - loss(logits - h)) / 2e-5 for h in 1e-5 * np.eye(classes)]
-    shares = special.softmax(logits)
-    weight = trust(tf.constant(shares[:1]), tf.constant(rate, tf.float64), classes)
-    np.testing.assert_allclose(weight * (shares - np.eye(classes)[0]), expected, atol=1e-7)
-
-
-def test_without_wrong_labels_every_weight_is_exactly_one():
-    weights = trust(tf.constant([0.0, 1e-30, 0.3, 1.0]), tf.constant(0.0), 10)
-    assert weights.numpy().tolist() == [1, 1, 1, 1]
+@given(st.integers(2, 12), st.integers(0, 99))
+def test_the_corrected_loss_pulls_towards_the_posterior_of_the_true_class(classes, seed):
+    rng = np.random.default_rng(seed)
+    logits, table = (
+        tf.constant(rng.normal(0, 2, (1, classes))),
+        rng.dirichlet([1] * classes, classes),
+    )
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        loss = -predictions.through_table(table, tf.nn.log_softmax(logits))[0, 0]
+    shares = special.softmax(logits[0])
+    posterior = shares * table[:, 0] / (shares @ table[:, 0])
+    np.testing.assert_allclose(tape.gradient(loss, logits)[0], shares - posterior, atol=1e-9)
 
 
 @pytest.mark.parametrize("labels", [[1, 0], [[1], [0]], [[0.0, 1.0], [1.0, 0.0]]])
@@ -47,13 +41,14 @@ def test_a_labels_probability_is_read_from_any_output(labels, outputs, are_logit
 
 
 def test_only_the_surest_predictions_count():
-    sureness = np.linspace(0.99, 0.51, 1000)
-    labels = (np.arange(1000) % 4 == 0) | (np.arange(1000) >= 100)
-    found = disagreement(np.log([sureness, 1 - sureness]).T, labels.astype(int))
-    assert found == (25, 100)
-    # Two standard errors are 7.5 points at 17%, and 7.7 at 18%.
-    assert found.exceeds(0.17)
-    assert not found.exceeds(0.18)
+    chances, rows = np.linspace(0.99, 0.01, 1000), np.arange(1000)
+    labels = np.where((rows < 50) | (rows >= 950), (rows >= 950) ^ (rows % 4 == 0), rows % 2)
+    found = Anchors.among(np.log([chances, 1 - chances]).T, labels.astype(int))
+    assert len(found.labels) in (100, 101)
+    assert found.rate == pytest.approx(0.25, abs=0.01)
+    # Two standard errors are 7.3 points at 16%, and 7.7 at 18%.
+    assert found.exceed(0.16)
+    assert not found.exceed(0.18)
 
 
 @pytest.mark.parametrize(
