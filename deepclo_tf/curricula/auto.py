@@ -27,7 +27,8 @@ _FEWEST_STEPS_TO_SHRINK = 2500
 _STEPS_PER_EXTRA_BATCH = 5
 # Shares of training.
 _SIZE_REVIEW = 0.05
-_LABEL_REVIEWS = (0.1, 0.2, 0.35, 0.5)
+_LABEL_REVIEWS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8)
+_LAST_TO_START = 3  # Later reviews only refine a table that is in use.
 _TRIAL = 0.02
 _LONGEST_TRIAL = 500
 # A fair model's own mistakes explain this much disagreement with clean labels.
@@ -166,7 +167,8 @@ class Auto(Curriculum):
             self._judge_small_images(view, choices.hits_at_full_size)
         elif view.step in self._label_reviews and choices.doubts_labels:
             self._judge_labels(view)
-        choices.doubts_labels &= view.step < self._label_reviews[-1]
+        last = self._label_reviews[_LAST_TO_START if choices.table is None else -1]
+        choices.doubts_labels &= view.step < last
         choices.is_probe_held &= choices.doubts_labels or view.step < self._trial_ends
         self._adopt(choices)
 

@@ -62,7 +62,7 @@ def evaluate(
 
     predicted = probabilities.argmax(axis=1)
     precision, recall, f1, support = sk.precision_recall_fscore_support(
-        labels, predicted, labels=classes, zero_division=0
+        labels, predicted, labels=classes, average=None, zero_division=0
     )
     present = classes[support > 0]
     scored = [k for k in present if positive_class in (None, k)]

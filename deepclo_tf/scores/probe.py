@@ -13,7 +13,8 @@ _MOST = 5000
 _CLEAR_ODDS = 1.5
 _ANCHOR_SHARE = 0.1
 _FEWEST_ANCHORS = 100
-_DIAGONAL_LEAD = 1.25
+_DIAGONAL_LEAD = 1.1
+_MOST_OF_GUESSING = 0.9
 
 
 class Probe:
@@ -78,16 +79,17 @@ class Anchors(NamedTuple):
         """Return P(label j | true class i) at [i, j], for `count` classes.
 
         The counted table is shrunk towards uniform noise, as far as chance explains its departure
-        (James and Stein). A class's own label stays its likeliest.
+        (James and Stein). Where a class's own label does not lead, the model has mistaken another
+        class for it. That row is made uniform, since training under it would confirm the mistake.
         """
         from deepclo_tf.scores.audit.noise import noise_table  # It needs SciPy.
 
         eye, sizes = np.eye(count), np.bincount(self.classes, minlength=count)[:, None]
         counted = noise_table(eye[self.classes], self.labels)
-        rate = np.clip(self.rate, 1e-6, 1 - 1e-6)
+        rate = np.clip(self.rate, 1e-6, _MOST_OF_GUESSING * (1 - 1 / count))
         uniform = np.where(eye, 1 - rate, rate / (count - 1))
         chi_square = (sizes * (counted - uniform) ** 2 / uniform).sum()
         belief = (1 - np.count_nonzero(sizes) * (count - 1) / max(chi_square, 1e-9)).clip(min=0)
         table = uniform + belief * (sizes > 0) * (counted - uniform)
-        table = np.maximum(table, eye * _DIAGONAL_LEAD * (table * (1 - eye)).max(axis=1))
-        return table / table.sum(axis=1, keepdims=True)
+        leads = table.diagonal() > _DIAGONAL_LEAD * (table * (1 - eye)).max(axis=1)
+        return np.where(leads[:, None], table, uniform)

@@ -43,8 +43,12 @@ def order_patches(
     size = whole_number("The patch size", size)
     images = pixels.as_batch(images, measure.value_range)
     _check_sides(images.shape, size)
-    places = _block_orders(measure, descending, size)(images)
-    return _joined(tf.gather(_blocks(images, size), places, batch_dims=1), images)
+
+    def ordered() -> tf.Tensor:
+        places = _block_orders(measure, descending, size)(images)
+        return _joined(tf.gather(_blocks(images, size), places, batch_dims=1), images)
+
+    return tf.cond(tf.shape(images)[0] > 0, ordered, lambda: images)
 
 
 @keras.utils.register_keras_serializable("deepclo_tf")

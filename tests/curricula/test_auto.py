@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import deepclo_tf as clo
 from deepclo_tf.scores.probe import Anchors
 from tests import toys
+from tests.experiments import runs
 
 STEPS = 200
 IMAGES, LABELS = toys.task(1200)
@@ -118,6 +119,15 @@ def test_the_table_keeps_a_pattern_and_smooths_chance_away():
     np.testing.assert_allclose(Anchors(classes, shifted).table(6), wanted, atol=0.04)
 
 
+def test_a_class_that_the_model_has_taken_for_another_gets_no_pattern():
+    classes = np.arange(3000) % 6
+    truth = np.where(classes == 2, 1, classes)
+    table = Anchors(classes, (truth + (np.arange(3000) % 30 < 12)) % 6).table(6)
+    assert table[1, 1:3] == pytest.approx([0.6, 0.4], abs=0.02)
+    assert table[2].argmax() == 2
+    assert table[2, 1] == pytest.approx(table[2, 5])
+
+
 @given(st.integers(2, 9), st.integers(10, 300), st.integers(0, 99))
 def test_any_table_has_rows_of_shares_led_by_their_own_class(classes, count, seed):
     rng = np.random.default_rng(seed)
@@ -147,9 +157,10 @@ def test_balancing_takes_the_classes_shares_out_of_the_prediction(is_balanced, w
     assert keras.ops.softmax(model(blank[:1]))[0].numpy() == pytest.approx(wanted, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_comparison_balances_exactly_if_its_metric_does(tmp_path):
     def findings(out, **options):
-        clo.compare(curricula="auto", imbalance=5, steps=2, seeds=1, out=out, **options)
+        clo.compare(**runs.SMALL, curricula="auto", imbalance=5, seeds=1, out=out, **options)
         return next(out.glob("runs/auto/*/result.json")).read_text()
 
     assert "Balancing" in findings(tmp_path / "usual")

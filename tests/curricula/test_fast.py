@@ -85,7 +85,7 @@ def test_a_new_model_gets_what_it_and_the_images_allow(side, kind, sides, frozen
 
 
 def test_a_trained_model_is_half_frozen_unless_it_is_resuming():
-    model, examples = deep(), clo.Examples(LARGE, LABELS)
+    model, examples = deep(), clo.Examples(LARGE.repeat(2, axis=1).repeat(2, axis=2), LABELS)
     first = clo.Course(model, examples, clo.Fast(), steps=4)
     model.fit(first.dataset(), steps_per_epoch=1, callbacks=[first], verbose=0)
     resumed, second = (clo.Course(model, examples, clo.Fast(), steps=4) for _ in range(2))
@@ -93,7 +93,7 @@ def test_a_trained_model_is_half_frozen_unless_it_is_resuming():
     received = toys.received_by(model)
     assert frozen_by_step(model, resumed) == [0, 0, 12]
     assert frozen_by_step(model, second) == [12] * 4
-    assert [images.shape[1] for images, _ in received] == [20, 30, 40] + [40] * 4
+    assert [images.shape[1] for images, _ in received] == [40, 60, 80] + [80] * 4
 
 
 def test_a_table_is_only_frozen():

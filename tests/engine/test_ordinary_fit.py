@@ -141,7 +141,7 @@ def test_mixed_precision(name, policy):
 
 @each_curriculum
 def test_class_weights_equal_example_weights(name):
-    by_class = {0: 3.0, 4: 0.25}
+    by_class = {0: 3.0, 4: 0.25, 5: 1.0}  # Keras 3.13 needs the last class.
     believed = clo.audit(IMAGES, NOISY).posteriors.argmax(axis=1) if name == "relabel" else NOISY
     weights = np.array([3, 1, 1, 1, 0.25, 1])[believed]
     first, second, third = toys.any_size(), toys.any_size(), toys.any_size()
