@@ -7,7 +7,9 @@ import csv
 import re
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 
 from deepclo_tf.reports import plots, style
 
@@ -105,21 +107,43 @@ def noise() -> Table:
     return rows
 
 
+def pooled_margin(table: dict[str, Row]) -> float:
+    """Return the half-width of 95% intervals that hold together, from all arms' spread over seeds."""
+    rows = [row for row in table.values() if row[row["metric"]]]
+    spread = 100 * np.sqrt(np.mean([float(row[f"{row['metric']}_sd"]) ** 2 for row in rows]))
+    seeds = min(int(row["seeds"]) for row in rows)
+    t = stats.t.ppf(1 - 0.025 / (len(table) - 1), len(rows) * (seeds - 1))
+    return float(t * spread * np.sqrt(2 / seeds))
+
+
 def league() -> Table:
     tables = [arms_of(f"league/{name}") for name in LEAGUE]
     rows = [["Arm", *(cell for title in LEAGUE.values() for cell in (title, "Seconds"))]]
-    for arm in dict.fromkeys(["shuffle", "shuffle:weighted", *tables[0]]):
-        rows.append([f"`{arm}`"])
-        for row in (table.get(arm) for table in tables):
-            shown = row and (f"{score(row):.1f}%" if arm == "shuffle" else difference(row))
-            rows[-1] += [shown, whole(row, "seconds")] if row else ["", ""]
+    rows.append(
+        [
+            "`shuffle`",
+            *(
+                c
+                for t in tables
+                for c in (f"{score(t['shuffle']):.1f}%", whole(t["shuffle"], "seconds"))
+            ),
+        ]
+    )
+    for arm in ["shuffle:weighted", *list(tables[0])[1:]]:
+        rows.append([f"`{arm.partition(',')[0]}`"])
+        for table in tables:
+            rows[-1] += _placing(table, arm) if arm in table else ["", ""]
     return rows
 
 
-def measures() -> Table:
-    return [["Arm", "Accuracy", "Difference", "Seconds"]] + [
-        [f"`{arm}`", f"{score(row):.1f}", difference(row), whole(row, "seconds")]
-        for arm, row in arms_of("measures").items()
+def _placing(table: dict[str, Row], arm: str) -> list[str]:
+    if table[arm]["verdict"] == "diverged":
+        return ["diverged", ""]
+    gain, margin = score(table[arm]) - score(table["shuffle"]), pooled_margin(table)
+    bold = "**" * (abs(gain) > margin)
+    return [
+        f"{bold}{gain:+.1f}{bold} ± {margin:.1f}".replace("-", "−"),
+        whole(table[arm], "seconds"),
     ]
 
 

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import deepclo_tf as clo
 from deepclo_tf.experiments import config_files
@@ -84,6 +85,9 @@ def test_a_table_and_a_figure_show_what_the_summary_holds():
     row = {"difference": "0.0123", "difference_low": "-0.004", "difference_high": "0.0286"}
     row |= {"verdict": "no detectable difference", "against": "shuffle"}
     assert script["difference"](row) == "+1.2 (−0.4 to +2.9)"
+    spreads = [{"metric": "f1", "f1": "0.5", "f1_sd": sd, "seeds": "3"} for sd in ("0.01", "0.03")]
+    _, high = stats.ttest_ind([-1, 0, 1], [-3, 0, 3]).confidence_interval()
+    assert script["pooled_margin"](dict(enumerate(spreads))) == pytest.approx(high)
     bounds = {"speed_up": ">2.016", "speed_up_low": "1.5", "speed_up_high": ">2.016"}
     assert script["speed_up"](bounds) == "over 2.02 (1.50 to over 2.02)"
     summary = pd.read_csv(ROOT / "docs/results/cifar.csv", index_col="arm")

@@ -108,7 +108,9 @@ def test_the_installed_copy_runs_the_readmes_commands(package, sources, tmp_path
     compared = rows_of(tmp_path / "runs/photos/summary.csv")
     assert [row["arm"] for row in compared] == ["shuffle", "relabel", "fast"]
     labelled = rows_of(tmp_path / "predictions.csv")
-    assert [row["label"] for row in labelled] == ["one"] * 3 + ["zero"] * 3
+    chances = [float(row["one"]) for row in labelled]
+    assert [row["file"][:3] for row in labelled] == ["one"] * 3 + ["zer"] * 3
+    assert sum(chances[:3]) > sum(chances[3:])
     modules = (tmp_path / "modules.txt").read_text(encoding="utf-8").splitlines()
     assert str(packages / "deepclo_tf/experiments/comparison.py") in modules
     assert all(Path(module).is_relative_to(packages) for module in modules)

@@ -30,6 +30,7 @@ class TrainFunction:
 
     Args:
         overrides: methods that the model has only while `step` is traced.
+        features: if given, each layer then returns `features(layer, its outputs)`.
         sets_rate: whether to assign each step's rate to the optimizer.
     """
 
@@ -39,10 +40,11 @@ class TrainFunction:
         step: Callable[[Any, tf.Tensor], tuple[Any, tf.Tensor | None]],
         *,
         overrides: Mapping[str, Any],
+        features: Callable[[Any, Any], Any] | None,
         sets_rate: bool,
     ) -> None:
         self._model, self._step, self._overrides = model, step, overrides
-        self._sets_rate = sets_rate
+        self._features, self._sets_rate = features, sets_rate
         self._traced: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
     def prepare(self, spec: Any, frozen: Sequence[keras.layers.Layer]) -> None:
@@ -88,8 +90,10 @@ class TrainFunction:
     ) -> tuple[Any, tf.Tensor | None]:
         if self._sets_rate:
             self._model.optimizer.learning_rate.assign(rate)
-        with _overridden(self._model, self._overrides), _untrainable(frozen):
-            return distribution.run(self._model, self._step, batch, ids)
+        model, features = self._model, self._features
+        changing = intercepted(model, features) if features else contextlib.nullcontext()
+        with _overridden(model, self._overrides), _untrainable(frozen), changing:
+            return distribution.run(model, self._step, batch, ids)
 
 
 def _in_a_loop(one: Callable[..., Any]) -> Callable[..., Any]:

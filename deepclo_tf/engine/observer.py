@@ -1,7 +1,6 @@
 """Observe: the model's own training step, seen and steered through its `compute_loss`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -9,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from deepclo_tf._compat import distribution, versions
-from deepclo_tf._compat.train_function import TrainFunction, intercepted
+from deepclo_tf._compat.train_function import TrainFunction
 from deepclo_tf.engine.curriculum import Curriculum, overriding
 from deepclo_tf.engine.sampling import LossRecord
 from deepclo_tf.engine.task import predictions
@@ -79,6 +78,7 @@ class Observer:
                 "compute_loss": _overriding(self._model.compute_loss, self._loss),
                 "compute_metrics": _overriding(self._model.compute_metrics, self._metrics),
             },
+            features=self._features if self._with["features"] else None,
             sets_rate=sets_rate,
         )
 
@@ -89,8 +89,7 @@ class Observer:
 
     def _step(self, batch: Any, ids: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
         self._has_seen_loss, self._ids = False, ids
-        with intercepted(self._model, self._features) if self._with["features"] else nullcontext():
-            logs = self._model.train_step(batch)
+        logs = self._model.train_step(batch)
         if not self._has_seen_loss and self._steering:
             raise InputError(f"{self._steering[0].name} acts on the loss. {_CALL_COMPUTE_LOSS}")
         if self._record is None:

@@ -28,12 +28,17 @@ logger = logging.getLogger(__name__)
 EVERY_KIND = (
     *("auto", "fast", "relabel,backbone=pixels", "resolution", "freezing", "lgl:similar"),
     *("syllabus:entropy", "syllabus:mi", "pacing:entropy", "pacing:self", "pacing:forgetting"),
-    *("select:stale", "select:loss", "select:learnable", "select:hardness"),
+    *(
+        "select:stale",
+        "select:loss,candidates=2",
+        "select:learnable,candidates=2",
+        "select:hardness",
+    ),
     *("superloss", "data_parameters", "coarse_to_fine", "smoothing"),
 )
 _CLASSES = 6
 _BATCHES_OF_DATA = 8
-_LEARNT = 0.5  # An accuracy far above chance.
+_LEARNT = 0.5  # An accuracy far above chance, or a share of the first loss.
 
 
 class Outcome(NamedTuple):
@@ -91,8 +96,12 @@ def _outcome(run: Run, *, is_first: bool) -> Outcome:
         if is_first and isinstance(error, InputError):
             raise
         return Outcome(run.arm.name, gist(error))
-    accuracy = result["test"] and result["test"]["accuracy"]
-    fault = "diverged" if accuracy is None else f"accuracy of {accuracy:.0%}" * (accuracy < _LEARNT)
+    if result["test"] is None:
+        return Outcome(run.arm.name, "diverged")
+    # Either will do: some curricula keep the loss high, and some skew BatchNorm's statistics.
+    first, *_, last = (line["loss"] for line in run.folder.history())
+    has_learnt = result["test"]["accuracy"] > _LEARNT or last < _LEARNT * first
+    fault = "" if has_learnt else f"it learnt nothing, with a loss from {first:.2g} to {last:.2g}"
     steps = [after - before for before, after in itertools.pairwise(watch.times)]
     return Outcome(run.arm.name, fault, float(np.median(steps or [np.nan])), result["seconds"])
 
@@ -102,6 +111,8 @@ def _made_up(settings: CheckSettings) -> dict[str, np.ndarray]:
     rng, side = np.random.default_rng(0), settings.image_size
     labels = np.arange(max(_BATCHES_OF_DATA * settings.batch_size, 1000)) % _CLASSES
     colours = 160 * ((labels[:, None] + 1) >> np.arange(3) & 1).astype(np.uint8)
+    # Without a tint of its own for each image, selection would fill whole batches with one class.
+    colours = colours // 2 + rng.integers(0, 80, colours.shape, np.uint8)
     ramp = np.linspace(0, 79, side).astype(np.uint8)[:, None, None]
     noise = rng.integers(0, 16, (len(labels), side, side, 3), np.uint8)
     return {"x_train": colours[:, None, None] + ramp + noise, "y_train": labels}

@@ -17,13 +17,23 @@ def test_every_family_is_checked():
     assert {"shuffle", *families} == set(arms.FAMILIES)
 
 
+@pytest.mark.slow
 def test_an_arm_that_fails_is_named_and_the_others_go_on(capsys):
     with pytest.raises(SystemExit, match="1"):
-        main([*SMALL, "--curricula", "pacing,start=7", "shuffle,learning_rate=1e30"])
+        main(
+            [
+                *SMALL,
+                "--curricula",
+                "pacing,start=7",
+                "shuffle,learning_rate=1e30",
+                "shuffle,learning_rate=1e-9",
+            ]
+        )
     printed = capsys.readouterr().out
-    assert [row[1] for row in rows_of(printed)] == ["ok", "FAILED", "FAILED", "ok"]
+    assert [row[1] for row in rows_of(printed)] == ["ok", "FAILED", "FAILED", "FAILED", "ok"]
     assert "start must be" in printed
     assert "diverged" in printed
+    assert "learnt nothing" in printed
 
 
 def test_a_steps_time_is_set_against_both_runs_of_shuffle():

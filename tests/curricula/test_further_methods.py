@@ -196,7 +196,7 @@ def test_self_pacing_draws_the_lowest_current_losses_and_pays_for_them():
     before = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda batch, logs: seen.append(model.get_weights())
     )
-    model.fit(course.dataset(), callbacks=[course, before], verbose=0)
+    model.fit(course.dataset(), steps_per_epoch=20, callbacks=[course, before], verbose=0)
     easiest = [set(np.argsort(toys.cross_entropies(w, IMAGES, LABELS))[:30]) for w in seen[:10]]
     assert [set(toys.ids_of(step[0])) for step in received[:10]] == easiest
     assert easiest[0] != easiest[-1]
