@@ -108,7 +108,7 @@ def noise() -> Table:
 
 
 def pooled_margin(table: dict[str, Row]) -> float:
-    """Return the half-width of 95% intervals that hold together, from all arms' spread over seeds."""
+    """Return the half-width of 95% intervals that hold together, from the spread of all arms."""
     rows = [row for row in table.values() if row[row["metric"]]]
     spread = 100 * np.sqrt(np.mean([float(row[f"{row['metric']}_sd"]) ** 2 for row in rows]))
     seeds = min(int(row["seeds"]) for row in rows)

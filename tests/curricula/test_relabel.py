@@ -92,7 +92,9 @@ def test_one_audit_serves_a_sum_and_is_charged_once_as_first_paid(audit):
 
 
 @pytest.mark.parametrize(
-    "curriculum", [clo.Pacing("transfer", start=0.5), clo.Selection(teacher="transfer")], ids=str
+    "curriculum",
+    [clo.Pacing("transfer", start=0.5), clo.Selection(teacher="transfer")],
+    ids=lambda each: each.name,
 )
 def test_transfer_scores_keep_wrong_labels_out_of_the_first_batch(curriculum):
     course = clo.Course(toys.linear(), EXAMPLES, curriculum, steps=100)
