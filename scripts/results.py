@@ -17,21 +17,11 @@ DOCS = Path(__file__).parents[1] / "docs"
 Row = dict[str, str]
 Table = list[list[str]]
 
-WORKLOADS = {
-    "cifar": "CIFAR-10, `small_cnn`",
-    "flowers-pretrained": "Flowers, pretrained MobileNetV3",
-    "flowers-new": "Flowers, `small_cnn`",
-    "fashion": "Fashion-MNIST, `small_cnn`",
-    "resnet20": "CIFAR-10, `resnet20`, batch 8",
-}
-NOISE = {"uniform": "40% to any other class", "next": "40% to the next class"}
-SAFETY = {
+WORKLOADS = {"flowers-new": "Flowers, 128 px", "cifar": "CIFAR-10"}
+AUTO_CASES = {
     "cifar": "CIFAR-10",
-    "imbalance": "Imbalance of 10",
-    "aggregate": "Human labels, 9% wrong",
-    "worst": "Human labels, 40% wrong",
-    "fashion": "Fashion-MNIST",
-    "resnet20": "`resnet20`, batch 8",
+    "uniform": "40% of labels to any other class",
+    "next": "40% to the next class",
 }
 LEAGUE = {"true": "True labels", "human": "Human labels", "imbalance": "Imbalance"}
 
@@ -55,8 +45,7 @@ def difference(row: Row) -> str:
         return row["verdict"] * (row["verdict"] == "diverged")
     mean, low, high = interval(row)
     bold = "**" * (row["verdict"] in ("better", "worse"))
-    rival = "†" * (row["against"] != "shuffle")
-    return f"{bold}{mean:+.1f}{bold} ({low:+.1f} to {high:+.1f}){rival}".replace("-", "−")
+    return f"{bold}{mean:+.1f}{bold} ({low:+.1f} to {high:+.1f})".replace("-", "−")
 
 
 def whole(row: Row, column: str) -> str:
@@ -77,33 +66,26 @@ def speed_up(row: Row) -> str:
 
 
 def fast() -> Table:
-    rows = [["Workload", "Arm", "Accuracy", "Difference", "Steps", "Seconds", "Speed-up"]]
+    rows = [["Data", "Arm", "Seeds", "Accuracy", "Difference", "Steps", "Seconds", "Speed-up"]]
     for name, title in WORKLOADS.items():
         for arm, row in arms_of(name).items():
             if arm != "auto" and not arm.startswith("shuffle,"):
-                first = [title * (arm == "shuffle"), f"`{arm}`", f"{score(row):.1f}"]
+                first = [title * (arm == "shuffle"), f"`{arm}`", row["seeds"], f"{score(row):.1f}"]
                 rows.append([*first, difference(row), *cost(row), speed_up(row)])
     return rows
 
 
-def _auto(name: str, title: str) -> list[str]:
-    plain, auto = (arms_of(name)[arm] for arm in ("shuffle", "auto"))
-    costs = map(", ".join, zip(cost(plain), cost(auto), strict=True))
-    return [title, f"{score(plain):.1f}", f"{score(auto):.1f}", difference(auto), *costs]
-
-
-def safety() -> Table:
-    header = ["Case", "`shuffle`", "`auto`", "Difference", "Steps of each", "Seconds of each"]
-    return [header, *(_auto(*case) for case in SAFETY.items())]
-
-
-def noise() -> Table:
-    rows = [["Wrong labels", *safety()[0][1:], "Won back"]]
-    for name, title in NOISE.items():
-        plain, auto = (arms_of(name)[arm] for arm in ("shuffle", "auto"))
-        clean = arms_of("cifar")[f"shuffle,steps={float(plain['steps']):.0f}"]
-        won = (score(auto) - score(plain)) / (score(clean) - score(plain))
-        rows.append([*_auto(name, title), f"{won:.0%}"])
+def auto() -> Table:
+    rows = [["Case", "Seeds", "`shuffle`", "`auto`", "Difference", "Won back", "Steps", "Seconds"]]
+    for name, title in AUTO_CASES.items():
+        plain, ours = (arms_of(name)[arm] for arm in ("shuffle", "auto"))
+        won = ""
+        if name not in WORKLOADS:
+            clean = arms_of("cifar")[f"shuffle,steps={float(plain['steps']):.0f}"]
+            won = f"{interval(ours)[0] / (score(clean) - score(plain)):.0%}"
+        scores = [f"{score(plain):.1f}", f"{score(ours):.1f}", difference(ours), won]
+        costs = map(" and ".join, zip(cost(plain), cost(ours), strict=True))
+        rows.append([title, ours["seeds"], *scores, *costs])
     return rows
 
 
@@ -142,7 +124,7 @@ def _placing(table: dict[str, Row], arm: str) -> list[str]:
     gain, margin = score(table[arm]) - score(table["shuffle"]), pooled_margin(table)
     bold = "**" * (abs(gain) > margin)
     return [
-        f"{bold}{gain:+.1f}{bold} ± {margin:.1f}".replace("-", "−"),
+        f"{bold}{round(gain, 1) + 0.0:+.1f}{bold} ± {margin:.1f}".replace("-", "−"),
         whole(table[arm], "seconds"),
     ]
 
@@ -181,16 +163,16 @@ def with_tables(page: str) -> str:
 
 
 def accuracy_against_seconds() -> Figure:
-    shown = list(WORKLOADS.items())[:3]
+    shown = WORKLOADS.items()
     figure, axes = style.panels(len(shown), len(shown), 3)
     for ax, (name, title) in zip(axes, shown, strict=True):
         points = {arm: (float(r["seconds"]), score(r) / 100) for arm, r in arms_of(name).items()}
         budgets = sorted(point for arm, point in points.items() if arm.startswith("shuffle"))
         ax.plot(*zip(*budgets, strict=True), "o-", color=style.INK, label="shuffle")
-        for place, arm in enumerate(["fast", "auto", "freezing,shares=0.99"], 1):
+        for place, arm in enumerate(["fast", "auto"], 1):
             if arm in points:
                 ax.plot(*points[arm], "o", color=style.look(place)["color"], ms=9, label=arm)
-        ax.set(title=title.replace("`", ""), xlabel="all-in seconds", xlim=(0, None))
+        ax.set(title=title, xlabel="all-in seconds", xlim=(0, None))
         ax.legend()
         plots.in_percent(ax)
     return figure

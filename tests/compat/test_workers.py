@@ -95,13 +95,14 @@ def test_workers_match_one_process_and_resume_after_one_is_killed(tmp_path, arm,
 @pytest.mark.slow
 def test_workers_reach_the_choices_of_auto_together(tmp_path):
     arguments = [*flags(tmp_path, "auto,steps=200"), "--label-noise", "0.3", "--optimizer", "adam"]
+    arguments += ["--batch-size", "32"]
     runs.write_npz(tmp_path / "data.npz", **runs.arrays(1200))
     alone, chief, other = (tmp_path / name for name in ("alone", "chief", "other"))
     assert main([*arguments, "--out", str(alone)]) == 0
     assert on_two_workers(arguments, [chief, other])[0] == [0, 0]
     found, wanted = (json.loads((each / "result.json").read_text()) for each in (chief, alone))
     assert found["explanation"] == wanted["explanation"]
-    assert found["costs"]["discarded"]["steps"] == 10
+    assert any("allows for" in line for line in found["explanation"])
     for weights, expected in zip(runs.weights(chief), runs.weights(alone), strict=True):
         np.testing.assert_allclose(weights, expected, atol=1e-3)
 

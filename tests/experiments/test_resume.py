@@ -84,14 +84,14 @@ def test_sigkill(tmp_path, monkeypatch, arm):
 
 
 @pytest.mark.slow
-def test_sigkill_during_a_trial_of_auto(tmp_path, monkeypatch):
+def test_sigkill_while_auto_uses_a_noise_table(tmp_path, monkeypatch):
     data, out = runs.write_npz(tmp_path / "data.npz", **runs.arrays(1200)), tmp_path / "run"
     given = {"curriculum": "auto", "data": data, "label_noise": 0.3, "optimizer": "adam"}
     given |= {"steps": 200, "batch_size": 32}
-    kill(45, out, given)
+    kill(115, out, given)
     (auto,) = states.load(out / "checkpoint.npz")["course"]["planner"]["curricula"][0]["parts"]
-    assert auto["choices"]["on_trial"] == "weighting"
-    assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=[44], **given)
+    assert auto["choices"]["table"].shape == (6, 6)
+    assert_ends_as_if_unbroken(out, monkeypatch, resumes_at=[114], **given)
 
 
 def test_ctrl_c_saves_the_step_it_was_on(tmp_path, monkeypatch):
