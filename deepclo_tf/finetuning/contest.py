@@ -21,10 +21,11 @@ from deepclo_tf.engine.curriculum import Curriculum
 from deepclo_tf.finetuning.candidates import Candidate
 from deepclo_tf.finetuning.forecast import Forecast
 from deepclo_tf.finetuning.lessons import Lesson, Material
-from deepclo_tf.finetuning.racing import StopIfBehind, z_score
+from deepclo_tf.finetuning.racing import StopIfBehind
+from deepclo_tf.finetuning.standings import Fit, Standings
 from deepclo_tf.recipes import images, metrics
 from deepclo_tf.recipes.arms import Arm
-from deepclo_tf.recipes.assembly import Assembly, balancing_weights
+from deepclo_tf.recipes.assembly import Assembly
 from deepclo_tf.recipes.options import described
 from deepclo_tf.recipes.settings import FinetuneSettings
 from deepclo_tf.recipes.task import Task
@@ -36,31 +37,6 @@ from deepclo_tf.runs.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 FILE = "candidates.npz"
-# Leads, in standard errors.
-_CLEAR_LEAD = 2
-_ROUNDING = 1e-9
-
-
-@dataclasses.dataclass
-class Fit:
-    """What training a candidate once took, and how the model then did.
-
-    Attributes:
-        costs: the fields of a `Cost`, for each purpose.
-        rounds: how many were kept.
-        validation, test: the model's class probabilities, or None if it diverged. The test images
-            decide nothing.
-    """
-
-    seconds: float
-    costs: dict[str, Record] = dataclasses.field(default_factory=dict)
-    steps: int = 0
-    rounds: int = 1
-    stopped_early: bool = False
-    history: list[Record] = dataclasses.field(default_factory=list)
-    explanation: list[str] = dataclasses.field(default_factory=list)
-    validation: np.ndarray | None = None
-    test: np.ndarray | None = None
 
 
 class Contest:
@@ -68,9 +44,6 @@ class Contest:
 
     Args:
         started: the `time.monotonic()` at which the command began.
-
-    Attributes:
-        tried: each one's fit to the training split, by its name.
     """
 
     def __init__(
@@ -89,74 +62,57 @@ class Contest:
         self._has_forecast = False
         self._positive = metrics.class_number(settings.positive_class, material.data.class_names)
         self._augment = augment.get(settings.augment or "none")
-        self.tried: dict[str, Fit] = {}
-        self._replayed: dict[str, Fit] = {}
-        self._second_fold = np.zeros(0, int)
 
     @functools.cached_property
-    def _is_balanced(self) -> bool:
+    def standings(self) -> Standings:
         first, *_ = self._candidates.values()
-        return self._material.is_to_be_balanced(first.network)
-
-    @property
-    def leader(self) -> str | None:
-        """The best of those that finished. Of equals it is the first, and so the cheaper."""
-        leader = None
-        for name in self._finished():
-            if leader is None or self._lead(name, over=leader) > _ROUNDING:
-                leader = name
-        return leader
+        return Standings(self._material, self._material.is_to_be_balanced(first.network))
 
     def enter(self, candidate: Candidate, lesson: Lesson) -> None:
         """Train a candidate on the training split, unless it has been, or it could not win."""
         if saved := self._saved().get(candidate.name):
-            self.tried[candidate.name] = Fit(**saved)
+            self.standings.tried[candidate.name] = Fit(**saved)
             return
-        if self.leader and self._score(self.leader) == 1:
+        if self.standings.leader and self.standings.score(self.standings.leader) == 1:
             return
-        to_try = [each for name, each in self._candidates.items() if name not in self.tried]
+        to_try = [
+            each for name, each in self._candidates.items() if name not in self.standings.tried
+        ]
         fit, predict = self._fit(candidate, lesson, to_try, rounds=None)
-        started = time.perf_counter()
         fit.validation = predict(self._material.rows["validation"])
         if not (fit.stopped_early or self._material.data.has_own_test):
             fit.test = predict(self._material.rows["test"])
-        fit.seconds += time.perf_counter() - started
-        self.tried[candidate.name] = fit
+        self.standings.tried[candidate.name] = fit
         if candidate.rate is not None:
             self._save()
 
     def replay(self) -> None:
         """Try the best candidates on a second fold, if the first cannot tell them apart."""
-        leader = self.leader
-        close = [
-            self._candidates[name]
-            for name in self._finished()
-            if leader and abs(self._lead(name, over=leader)) < _CLEAR_LEAD
-        ]
+        close = [self._candidates[name] for name in self.standings.contenders()]
         if len(close) < 2 or not (fold := self._material.second_fold()):
             return
-        training, self._second_fold = fold
+        training, self.standings.second_fold = fold
         logger.info("That is too close to call, so %d more images decide.", len(fold[1]))
         self._has_forecast = False
         lesson = self._material.lesson(training)
         for place, candidate in enumerate(close):
             if saved := self._saved().get(_again(candidate.name)):
-                self._replayed[candidate.name] = Fit(**saved)
+                self.standings.replayed[candidate.name] = Fit(**saved)
                 continue
-            rounds = self.tried[candidate.name].rounds
+            rounds = self.standings.tried[candidate.name].rounds
             fit, predict = self._fit(candidate, lesson, close[place:], rounds=rounds)
-            fit.validation = predict(self._second_fold)
-            self._replayed[candidate.name] = fit
+            fit.validation = predict(self.standings.second_fold)
+            self.standings.replayed[candidate.name] = fit
             if candidate.rate is not None:
                 self._save()
 
     def finish(self, lesson: Lesson) -> tuple[Task | None, Fit | None]:
         """Train the winner from its start again, on this lesson. Without a task, it diverged."""
-        if self.leader is None:
+        if self.standings.leader is None:
             return None, None
         started = time.perf_counter()
-        winner = self._candidates[self.leader]
-        held_out = self.tried[self.leader]
+        winner = self._candidates[self.standings.leader]
+        held_out = self.standings.tried[self.standings.leader]
         task = self._task(winner, lesson, rounds=held_out.rounds)
         if winner.rate is None:
             head = task.model.layers[-1]
@@ -171,7 +127,11 @@ class Contest:
 
     def summary(self, final: Fit | None, *, has_model: bool) -> Record:
         """Return the run's result, but for what it says of the labels."""
-        fits = [*self.tried.values(), *self._replayed.values(), *filter(None, [final])]
+        fits = [
+            *self.standings.tried.values(),
+            *self.standings.replayed.values(),
+            *filter(None, [final]),
+        ]
         costs = {purpose: Cost() for purpose in PURPOSES}
         costs["scoring"].add(self._material.cost)
         for fit in fits:
@@ -184,21 +144,21 @@ class Contest:
         result["candidates"] = [
             {
                 "name": name,
-                "validation": self._score(name),
+                "validation": self.standings.score(name),
                 "steps": fit.steps,
                 "stopped_early": fit.stopped_early,
             }
-            for name, fit in self.tried.items()
+            for name, fit in self.standings.tried.items()
         ]
-        if not (has_model and final and self.leader):
+        if not (has_model and final and self.standings.leader):
             return result
-        held_out = self.tried[self.leader]
+        held_out = self.standings.tried[self.standings.leader]
         has_own_test = self._material.data.has_own_test
         usable = self._material.num_usable
         return result | {
             "status": "finished",
-            "winner": self.leader,
-            "choice_metric": "balanced_accuracy" if self._is_balanced else "accuracy",
+            "winner": self.standings.leader,
+            "choice_metric": "balanced_accuracy" if self.standings.is_balanced else "accuracy",
             "validation": self._scores("validation", held_out.validation),
             "test": self._scores("test", final.test),
             "trained_on": usable,
@@ -217,37 +177,6 @@ class Contest:
             held.labels, probabilities, positive_class=self._positive, objects=held.objects
         )
 
-    def _finished(self) -> list[str]:
-        fits = self.tried.items()
-        return [name for name, fit in fits if fit.validation is not None and not fit.stopped_early]
-
-    def _hits(self, *names: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows on which all these were validated, and which each of them got right."""
-        rows = [np.r_[self._material.rows["validation"]]]
-        shares: list[Any] = [[self.tried[name].validation for name in names]]
-        again = [self._replayed[name].validation for name in names if name in self._replayed]
-        if sum(each is not None for each in again) == len(names):
-            rows.append(self._second_fold)
-            shares.append(again)
-        held = np.concatenate(rows)
-        predicted = np.concatenate(shares, axis=1).argmax(axis=2)
-        return held, (predicted == self._material.whole.labels[held]).astype(float)
-
-    def _weights(self, rows: np.ndarray) -> np.ndarray:
-        labels = self._material.whole.labels[rows]
-        return balancing_weights(labels) if self._is_balanced else np.ones(len(rows))
-
-    def _lead(self, name: str, *, over: str) -> float:
-        """Return how far a candidate is ahead on the validation objects, in standard errors."""
-        rows, (own, other) = self._hits(name, over)
-        return z_score(self._weights(rows) * (own - other), self._material.objects(rows))
-
-    def _score(self, name: str) -> float | None:
-        if self.tried[name].validation is None:
-            return None
-        rows, (hits,) = self._hits(name)
-        return float(np.average(hits, weights=self._weights(rows)))
-
     def _steps(self, candidate: Candidate, examples: int) -> int:
         """Return the length of one round."""
         usual = candidate.steps(examples, self._material.batch_size)
@@ -265,7 +194,7 @@ class Contest:
 
     def _head(self, candidate: Candidate, lesson: Lesson) -> list[np.ndarray]:
         features = self._material.head_inputs(candidate.network)[lesson.rows]
-        return list(fit_head(features, lesson.targets, balanced=self._is_balanced))
+        return list(fit_head(features, lesson.targets, balanced=self.standings.is_balanced))
 
     def _fit(
         self,
@@ -284,7 +213,7 @@ class Contest:
             task = self._task(candidate, lesson, rounds=rounds or 1)
             fit = self._fine_tune(candidate, lesson, task, to_try, is_on_trial=rounds is None)
             whole = images.examples_of(self._material.whole)
-            return fit, lambda rows: _probabilities(task, fit, whole.take(np.r_[rows]))
+            return fit, _charged(fit, lambda ids: _probabilities(task, fit, whole.take(np.r_[ids])))
 
         features = self._material.head_inputs(candidate.network)
         started = time.perf_counter()
@@ -293,7 +222,8 @@ class Contest:
         def predict(rows: Any) -> np.ndarray:
             return softmax(features[rows] @ kernel + bias, axis=1).astype(np.float32)
 
-        return Fit(time.perf_counter() - started), predict
+        fit = Fit(time.perf_counter() - started)
+        return fit, _charged(fit, predict)
 
     def _task(self, candidate: Candidate, lesson: Lesson, *, rounds: int) -> Task:
         settings = self._settings
@@ -310,7 +240,7 @@ class Contest:
             "augment": self._augment,
             "learning_rate": candidate.schedule(steps),
         }
-        if self._is_balanced:
+        if self.standings.is_balanced:
             options["class_weight"] = dict(enumerate(class_weights(lesson.targets)))
         return Task(
             model=model,
@@ -345,9 +275,9 @@ class Contest:
             if candidate.network.has_dense_head:
                 features = self._material.head_inputs(candidate.network)[lesson.rows]
             parts.append(HeadFirst(features=features))
-        if is_on_trial and self.leader:
-            _, (hits,) = self._hits(self.leader)
-            parts.append(StopIfBehind(task, hits, is_balanced=self._is_balanced))
+        if is_on_trial and self.standings.leader:
+            _, (hits,) = self.standings.hits(self.standings.leader)
+            parts.append(StopIfBehind(task, hits, is_balanced=self.standings.is_balanced))
         rounds = self._settings.rounds or 1
         arm = Arm(
             candidate.name,
@@ -358,7 +288,7 @@ class Contest:
         )
 
         started = time.perf_counter()
-        assembly = Assembly(arm, task, {}, is_balanced=self._is_balanced)
+        assembly = Assembly(arm, task, {}, is_balanced=self.standings.is_balanced)
         course = assembly.course
         progress = self._progress(candidate, to_try)
         with progress.following(candidate.name, course.steps, course.steps):
@@ -384,13 +314,25 @@ class Contest:
     def _save(self) -> None:
         # In this order, the next candidate can never find the checkpoint of the last.
         (self._folder / "checkpoint.npz").unlink(missing_ok=True)
-        fits = self.tried | {_again(name): fit for name, fit in self._replayed.items()}
+        fits = self.standings.tried | {
+            _again(name): fit for name, fit in self.standings.replayed.items()
+        }
         with files.open_replacing(self._folder / FILE, "wb") as file:
             states.save(file, {name: vars(fit) for name, fit in fits.items()})
 
 
 def _again(name: str) -> str:
     return f"{name}, on the second fold"
+
+
+def _charged(fit: Fit, predict: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def timed(rows: Any) -> Any:
+        started = time.perf_counter()
+        probabilities = predict(rows)
+        fit.seconds += time.perf_counter() - started
+        return probabilities
+
+    return timed
 
 
 def _probabilities(task: Task, fit: Fit, examples: Any) -> np.ndarray | None:

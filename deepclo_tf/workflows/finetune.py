@@ -15,8 +15,9 @@ from deepclo_tf.datasets.leaks import Learnt
 from deepclo_tf.datasets.prepare import fingerprint
 from deepclo_tf.errors import InputError
 from deepclo_tf.finetuning.candidates import Candidate, candidates_for, model_and_weights
-from deepclo_tf.finetuning.contest import Contest, Fit
+from deepclo_tf.finetuning.contest import Contest
 from deepclo_tf.finetuning.lessons import Lesson, Material
+from deepclo_tf.finetuning.standings import Fit
 from deepclo_tf.models import features
 from deepclo_tf.recipes import fingerprints, images
 from deepclo_tf.recipes.options import checked, described
@@ -108,7 +109,8 @@ def _finetune(settings: FinetuneSettings, folder: RunFolder, started: float) -> 
         everything = material.lesson(np.arange(material.num_usable))
         task, final = contest.finish(everything)
 
-        folder.write_history(contest.tried[contest.leader].history if contest.leader else [])
+        leader = contest.standings.leader
+        folder.write_history(contest.standings.tried[leader].history if leader else [])
         with records.receipt_of(folder.path).replacing(records.FINAL_FILES) as drafts:
             result = contest.summary(final, has_model=bool(task))
             result |= _of_labels(material, everything)

@@ -1,6 +1,7 @@
 """`finetune`: its audit, its choice among candidates, and the model that it saves."""
 
 import json
+import time
 from types import SimpleNamespace
 
 import keras
@@ -13,13 +14,13 @@ from scipy import stats
 import deepclo_tf as clo
 from deepclo_tf import cli
 from deepclo_tf.datasets import Split
-from deepclo_tf.finetuning import lessons
+from deepclo_tf.finetuning import contest, lessons
 from deepclo_tf.finetuning.balancing import is_worth_balancing
 from deepclo_tf.finetuning.candidates import Candidate
-from deepclo_tf.finetuning.contest import Contest, Fit
+from deepclo_tf.finetuning.contest import Contest
 from deepclo_tf.finetuning.racing import is_clearly_behind
+from deepclo_tf.finetuning.standings import Fit, Standings
 from deepclo_tf.models.heads import for_classes
-from deepclo_tf.recipes.settings import FinetuneSettings
 from deepclo_tf.runs.progress import Progress
 from tests import toys
 from tests.runs import runs
@@ -161,11 +162,10 @@ def test_a_later_candidate_must_win_more_than_the_four_images_that_it_loses(won,
         objects=lambda rows: rows,
         data=SimpleNamespace(class_names=["right", "wrong"]),
     )
-    contest = Contest([], material, FinetuneSettings(), None, 0)
-    contest._is_balanced = False
+    standings = Standings(material, is_balanced=False)
     for name, wrong in ("first", np.arange(won)), ("second", np.arange(36, 40)):
-        contest.tried[name] = Fit(0, validation=np.eye(2)[1 * np.isin(np.arange(40), wrong)])
-    assert contest.leader == winner
+        standings.tried[name] = Fit(0, validation=np.eye(2)[1 * np.isin(np.arange(40), wrong)])
+    assert standings.leader == winner
 
 
 def test_a_close_contest_is_replayed_on_other_objects_and_resumes(tmp_path, monkeypatch):
@@ -179,8 +179,16 @@ def test_a_close_contest_is_replayed_on_other_objects_and_resumes(tmp_path, monk
         learnt.append(set(material.whole.groups[rows]))
         return lesson(material, rows)
 
+    def in_a_day(*arguments):
+        days.append(86_400)
+        return predict(*arguments)
+
+    days, predict, clock = [], contest._probabilities, time.perf_counter
     monkeypatch.setattr(lessons.Material, "lesson", spy)
+    monkeypatch.setattr(contest, "_probabilities", in_a_day)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(days))
     run = clo.finetune(data, out=tmp_path / "run", **options)
+    assert run.result["seconds"] // 86_400 == len(days) > 2  # Every prediction is charged.
     first, second, everything = learnt
     split = split_of(run)
     validation, test = (set(split[f"{name}_ids"] // 4) for name in ("validation", "test"))
