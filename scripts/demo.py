@@ -1,6 +1,7 @@
 """Deep-CLO at work on scikit-learn's digits, and then a curriculum that helps. It runs offline."""
 
 import sys
+import warnings
 
 import numpy as np
 
@@ -41,6 +42,7 @@ def show_a_replacement(images, labels):
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     batches = tf.data.Dataset.from_tensor_slices((images, labels)).shuffle(len(labels)).batch(32)
     syllabus = clo.Syllabus("l2", backups=["mi"], window=4)
+    warnings.filterwarnings("ignore", r"\w+ is unfit")  # Every check is printed below.
     history = clo.fit(model, batches, epochs=2, verbose=0, curriculum=syllabus)
     for check in history.fitness.decisions:
         print(f"Step {check.step}: {check.measure}, ω = {check.omega:.2f}, {check.signal}")
