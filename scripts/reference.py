@@ -28,8 +28,12 @@ SECTIONS = {
         "predict",
         "export",
         "datasets.load",
-        "models.build",
         "InputError",
+    ],
+    "Models": [
+        *("models.build", "models.features.extractor", "models.features.identity"),
+        *("models.fixres.at_resolution", "models.fixres.freeze_for_fixres"),
+        *("models.zoo.fine_tuning_optimizer", "models.zoo.fine_tuning_rate"),
     ],
 }
 # Each rule stands in the docstring of the module that applies it.
@@ -49,6 +53,14 @@ RULES = {
     "The audit's method": [f"auditing.{n}" for n in ("procedure", "noise", "pairs", "judging")],
     "Metrics": ["recipes.metrics"],
     "Intervals": ["comparisons.statistics", "recipes.intervals"],
+    "Profiles": ["reports.profile.distributions"],
+    "Checkpoints": ["models.pretrained"],
+    "Your own model": ["models.user_models"],
+    "Dry runs": ["runs.estimate"],
+    "Several machines": ["runs.cluster"],
+    "Recognising saved work": ["recipes.fingerprints"],
+    "Stored fields": ["runs.records", "reports.tables", "reports.run.rows", "auditing.review.rows"],
+    "The original code's configs": ["cli.original"],
 }
 
 
@@ -56,8 +68,8 @@ def page() -> str:
     parts = [
         "# Reference",
         "This page has the public names, after `import deepclo_tf as clo`, and then the exact\n"
-        "[rules](#rules) by which data is read and judged. For commands, see `deepclo --help`.\n"
-        "`python scripts/reference.py` writes this page from the docstrings.",
+        "[rules](#rules) by which data is read, judged and stored. For commands, see\n"
+        "`deepclo --help`. `python scripts/reference.py` writes this page from the docstrings.",
     ]
     for title, names in SECTIONS.items():
         parts.append(f"## {title}")

@@ -58,13 +58,11 @@ def check_course(names):
 
 
 def check_finetune(names):
-    assert names["course"].step == 100
-    assert int(np.array(names["model"].optimizer.iterations)) == 70
-    assert names["accuracy"] > 0.85
-    task = {"input_shape": (32, 32, 1), "num_classes": 10}
-    fresh = clo.models.build("resnet18", weights="pretrained", **task)
-    kernels = (next(w for w in m.get_weights() if w.ndim == 4) for m in (fresh, names["model"]))
-    assert not np.allclose(*kernels)
+    assert names["history"].history["accuracy"][-1] > 0.85
+    fresh = clo.models.build("resnet18", weights="pretrained", **names["task"])
+    before, after = ([w for w in m.get_weights() if w.ndim == 4] for m in (fresh, names["model"]))
+    np.testing.assert_array_equal(before[0], after[0])
+    assert not np.array_equal(before[-1], after[-1])
 
 
 def check_audit(names):

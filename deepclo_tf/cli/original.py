@@ -1,6 +1,38 @@
 """Turn the `[Training]` section of the original Deep-CLO code into settings.
 
-docs/papers.md has the mapping, and what differs on purpose.
+Names take any case and values may be quoted. `#` or `;` starts a comment at the start of a line or
+after a space. Any key or section but these is an error. The default, for a key that is empty,
+`None` or absent, is in brackets.
+
+- `dataset` or `dataset_dir` becomes `--data`, and one of them is needed. A folder that exists is
+  refused beside a `dataset` of `cifar10`, `cifar100`, `mnist`, `fashion_mnist` or `cats_vs_dogs`.
+- `model_dir` becomes `--out`. A Windows path is passed over on other systems.
+- `model` (`b0`), `batch_size` (32), `learning_rate` (0.001), `optimizer` (`adam`), `epochs` (10,
+  and at least 500 steps) and `pooling` (`avg`) become the flags of those names. So does
+  `num_classes`, which refuses data with another count.
+- `loss_function` must be `SparseCategoricalCrossentropy` or `categorical_crossentropy`.
+- `activation` does nothing. The original's head ends in a softmax whatever it says.
+- `use_clo` and `syllabus_measure` become `--curriculum syllabus:MEASURE,order=ORDER,method=anchor`
+  (`shuffle`).
+- `use_por` and `por_measure` become `--patch-measure` (off), and `block_shape` becomes
+  `--patch-size` (8). As in the original, `use_por` turns `use_clo` off.
+- `rank_order` (0) becomes `ORDER` or `--patch-order`. 0 is `desc` and 1 is `asc`.
+
+`model` takes whatever `--model` does, and the original's names:
+
+- `b0` to `b7` are `efficientnet_b0` to `efficientnet_b7`. `l2` is `efficientnet_v2l`, as in the
+  original code. The paper's network is `efficientnet_l2`.
+- `inception`, `mobilenet` and `densenet` are `inception_v3`, `mobilenet_v1` and `densenet121`.
+- `nasnet` and `nasnetmobile` are `nasnet_large` and `nasnet_mobile`.
+- `b16`, `b32`, `l16` and `l32` are `vit_b16` and so on, from `--weights pretrained`.
+- `resnext50` and `resnext101` start from random weights, since Keras has no others for them.
+
+Measures keep their names, in lower case, except for these:
+
+- `MI_NORMALIZED` is `nmi`, and `MAX` is `max_norm`.
+- `RE` and `COI` are `entropy`, which they equal. `II` is minus entropy, and so reverses the order.
+- `EI`, `BI`, `ELI` and `MULTI_I` are refused. They are always 0 in the original, and order nothing.
+- `LI`, `IQ` and `CROSS_ENTROPY_PMF` are not offered.
 """
 
 import configparser

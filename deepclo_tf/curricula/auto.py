@@ -78,6 +78,11 @@ class Auto(Curriculum):
     model has seen every example, and the disagreement has levelled off clearly above 7%. It needs a
     cross-entropy loss and at most 4,096 classes.
 
+    Sources: *Making Deep Neural Networks Robust to Label Noise: A Loss Correction Approach*, read
+    against the loss in giorgiop/loss-correction. The loss is their forward correction, and the
+    table is our own estimate. Balancing is from *Long-Tail Learning via Logit Adjustment*, at the
+    default τ = 1 of `logit_adjustment` in google-research/google-research.
+
     Args:
         balanced: aim at balanced accuracy, by logit adjustment (Menon et al., 2021). It
             makes up only for the imbalance that sample and class weights leave.

@@ -30,6 +30,10 @@ class CoarseToFine(Curriculum):
     hold examples out, so there the mistakes are counted on a sample of a new pass.
     `course.explanation` lists the levels.
 
+    Source: *Coarse-to-Fine Curriculum Learning*, read against otiliastr/coarse-to-fine-curriculum.
+    They train each level as a task of its own, on top of the final budget. We keep one classifier,
+    add up its probabilities within each group, and stay within the budget.
+
     Args:
         until: the share of training that the coarse levels divide among them.
         trial: the length of the trial, as a share of training. The authors train a whole model.

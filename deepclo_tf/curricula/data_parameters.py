@@ -25,6 +25,11 @@ class DataParameters(Curriculum):
     σ is the sum of the parts that are learnt, and starts at 1. Each part stays from 1/20 to 20.
     Its logarithm follows SGD with momentum 0.9, in the steps that use it.
 
+    Source: *Data Parameters: A New Family of Parameters for Learning a Differentiable Curriculum*,
+    read against apple/ml-data-parameters. Their recipe also stops early. With `class_rate`, our
+    parts both start at ½ where theirs start at 1 and 0.001, and a class's decay counts once a step
+    where theirs counts once an example.
+
     Args:
         class_rate: the learning rate of each class's part. With 0, classes have none. The authors'
             0.1 is for 1,000 classes. With ten, it can leave a class that is never predicted.

@@ -18,8 +18,11 @@ from deepclo_tf.models.marks import pretrained_layers
 class Freezing(Curriculum):
     """Freeze the layers nearest the input, after FreezeOut (Brock et al., 2017).
 
-    Unlike there, all layers follow one learning rate until they are frozen. A frozen BatchNorm
-    uses its moving statistics.
+    A frozen BatchNorm uses its moving statistics.
+
+    Source: *FreezeOut: Accelerate Training by Progressively Freezing Layers*, read against the
+    README of ajbrock/FreezeOut. They anneal each layer's own learning rate to zero before they
+    freeze it. We freeze blocks of layers under one rate.
 
     Args:
         shares: the share of the model's depth that is frozen, for equal parts of training. Depth

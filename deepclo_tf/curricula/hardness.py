@@ -20,6 +20,10 @@ class Hardness(Curriculum):
     the learning rate, which many schedules take to 0. The first tenth of training uses all data.
     Then each pass has a new subset. Examples that no step has seen yet are always in it.
 
+    Source: *Curriculum Learning by Dynamic Instance Hardness*, read against tianyizhou/DIHCL. That
+    code has only the three bandit forms, restarts the learning rate in each episode, and shrinks
+    the subset by 0.9 to no less than 30%.
+
     Args:
         discount: γ.
         shrink: the subset's size is multiplied by this after each tenth of training.

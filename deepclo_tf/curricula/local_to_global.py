@@ -21,7 +21,11 @@ SCHEDULES = ("budget", "equal_epochs")
 class LocalToGlobal(Curriculum):
     """Train on one group of classes, then on two, and so on, with a softmax over those alone.
 
-    From Cheng et al. (2019). EarlyStopping in the same `fit` is held back until the last stage.
+    EarlyStopping in the same `fit` is held back until the last stage.
+
+    Source: Cheng et al., *Local to Global Learning: Gradually Adding Classes for Training Deep
+    Neural Networks*, 2019, read against its supplement. That does not define similar classes, so
+    groups are chosen as the CurBench benchmark reads the paper.
 
     Args:
         strategy: the first group is random. Later ones take the unused classes on which the

@@ -44,6 +44,11 @@ class MetaWeights(Curriculum):
     A step takes two more gradients, which are charged as scoring, and about four times as long.
     Trusted batches hold all classes equally often. The look-ahead sees no augmentation.
 
+    Sources: *Learning to Reweight Examples for Robust Deep Learning*, read against
+    uber-research/learning-to-reweight-examples, and *Meta-Weight-Net: Learning an Explicit Mapping
+    for Sample Weighting*, read against xjtushujun/meta-weight-net. As in its `MW-Net.py`, V's
+    weights are not normalised. Both papers trust only clean labels.
+
     Args:
         method: "reweight" or "net". The default is "net", but it leaves training alone unless
             `trusted` is given or every class has a reviewed label.
@@ -78,7 +83,7 @@ class MetaWeights(Curriculum):
         self._moments = np.zeros((2, len(bounds)))
         self._updates = 0
         if is_uncovered.any() and not self._is_insisted_on:
-            # A model that fits wrong labels does best on held-out labels that are as wrong.
+            # Unchecked labels hardly tell which others are wrong, so the weights would be noise.
             self.unused = ("pool", "weights")
             self.explanation = [
                 "Shuffling, since not every class has a label that is known to be right. Review "

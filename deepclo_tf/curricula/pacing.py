@@ -37,8 +37,20 @@ _OWN_RANKINGS = 10
 class Pacing(Curriculum):
     """At each step, draw from the easiest fraction g of each class, and never less than a batch.
 
-    The functions are those of Wu, Dyer and Neyshabur (2021), and the staircase of Hacohen and
-    Weinshall (2019).
+    Sources:
+
+    - The six functions are from Wu, Dyer and Neyshabur, *When Do Curricula Work?*, 2021, read
+      against google-research/understanding-curricula. They take equal numbers from each class and
+      we take equal shares, which differs if classes do in size.
+    - The staircase and "teacher" are from Hacohen and Weinshall, *On the Power of Curriculum
+      Learning in Training Deep Networks*, 2019, read against GuyHacohen/curriculum_learning. Their
+      schedule is `function="staircase", start=0.04, growth=1.9, every=100`.
+    - "transfer" is from Weinshall, Cohen and Amir, *Curriculum Learning by Transfer Learning*,
+      2018, read against the same code. That ranks by an SVM on Inception's features. We rank by the
+      audit's classifier, which never saw the example that it scores.
+    - "self" is from Kumar, Packer and Koller, *Self-Paced Learning for Latent Variable Models*,
+      2010, read against its abstract. They anneal a weight that decides how many examples are in,
+      and we set their share by the pacing function.
 
     Args:
         scores: how hard each example is, low meaning easy. Anything that `Scores` takes, such

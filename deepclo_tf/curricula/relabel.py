@@ -27,6 +27,9 @@ class Relabel(Curriculum):
     Examples without a label train towards P(class | image). They join the labelled ones over the
     first half of the course, in each class from the surest to the least sure.
 
+    Source: *Learning from Crowds*, read against its abstract. They have several labels for each
+    example, and we have one.
+
     Args:
         audit: from `clo.audit`, of the course's examples in their order. By default the course
             audits its images itself. Either way, it is charged for the embedding and the audit.

@@ -44,6 +44,19 @@ class Selection(Curriculum):
 
     Examples whose sample or class weight is 0 are kept last.
 
+    Sources:
+
+    - RHO-LOSS is from *Prioritized Training on Points that are Learnable, Worth Learning, and Not
+      Yet Learnt*, read against OATML/RHO-Loss, which also has "loss" as a baseline. Our teachers
+      are their variant with two halves, but end at their last step, not at their best validation
+      loss. They score augmented images in training mode, and we plain ones in inference mode.
+    - Selective backprop is from *Accelerating Deep Learning by Focusing on the Biggest Losers*,
+      read against angelajiang/SelectiveBackprop. We drop examples that are kept beyond a full
+      batch, count equal losses as half below each other, and score without augmentation.
+    - InfoBatch is from *InfoBatch: Lossless Training Speed Up by Unbiased Dynamic Data Pruning*,
+      read against NUS-HPC-AI-Lab/InfoBatch. We decide at each draw, and they once an epoch. They
+      shorten the run by what they skip and we keep its steps, so give it fewer to save time.
+
     Args:
         rule: one of these, or a function whose highest values are kept. It takes the candidates'
             inputs, or any of their current `losses`, `labels` and `ids`, by those names.

@@ -27,6 +27,10 @@ class Smoothing(Curriculum):
     shortcuts and squeeze-and-excitation gates, are left alone. The blur is in the training step
     alone, so the model stays as it was, and validation means little until the blur has ended.
 
+    Source: *Curriculum by Smoothing*, read against pairlab/CBS. Their blur is part of the model,
+    and narrows for ever. Their 200 epochs reach ¼ after the same 35%. Blurring depthwise and
+    separable convolutions is our addition.
+
     Args:
         std: at the start, in cells of the feature map.
         until: the share of training at which it has fallen below ¼, and the blur ends.

@@ -18,6 +18,9 @@ class SuperLoss(Curriculum):
     σ minimises (ℓ − τ)σ + λ(log σ)², so these weights give that loss's gradient (Castells,
     Weinzaepfel and Revaud, 2020). They lie between 0 and e.
 
+    Source: *SuperLoss: A Generic Loss for Robust Curriculum Learning*, read only against others'
+    code, AlanChou/Super-Loss. The weights agree. That code fixes τ at log(classes).
+
     Args:
         threshold: τ, the loss at which σ is 1. By default, a running mean of the batches' losses
             that starts at log(classes).

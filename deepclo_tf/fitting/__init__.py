@@ -50,6 +50,11 @@ def fit(
 
     The arguments up to `validation_freq` are `model.fit`'s own. `x` may also be `Examples`.
 
+    With a `Syllabus`, a stretch is one epoch, or 500 steps if that is less. It is shortened further
+    where discarding one for each measure would lose over half of training. While β is measured,
+    Keras's `LearningRateScheduler`, `ReduceLROnPlateau` and `EarlyStopping` run, and your other
+    callbacks do not. A stretch at another learning rate than β's is kept without a verdict.
+
     Args:
         curriculum: any `Curriculum`, or a sum of them. With None, training is ordinary. A
             `Syllabus` runs Deep-CLO's Algorithm 2, which first trains ordinarily to measure β, and

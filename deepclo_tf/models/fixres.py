@@ -14,6 +14,8 @@ from deepclo_tf.models.zoo import image_shape
 def at_resolution(model: keras.Model, input_shape: Sequence[int]) -> keras.Model:
     """Return a copy of `model`, with the same weights, that takes images of `input_shape`.
 
+    A model that flattens its feature map or resizes its input is refused.
+
     >>> from deepclo_tf.models import build
     >>> model = build("small_cnn", input_shape=(24, 24, 3), num_classes=10)
     >>> at_resolution(model, (32, 32, 3)).input_shape

@@ -1,4 +1,17 @@
-"""Build a network as timm lays it out, and fill it from a checkpoint: wholly, or not at all."""
+"""Build a network as timm lays it out, and fill it from a checkpoint: wholly, or not at all.
+
+- A checkpoint is refused for another architecture, or for a missing, unused or misshapen tensor.
+  Only its classifier is dropped. Pickled files (`.bin`, `.pt`) are never read.
+- Pixels are normalised inside the model as the checkpoint's `config.json` or
+  `preprocessor_config.json` states. On disk these are read beside a file named `model.safetensors`.
+  Without them, the statistics are those of the network's default checkpoint.
+- With a checkpoint, ResNet-50, MobileNetV3 and EfficientNet-B0 are laid out as in timm, which pads
+  and strides differently from Keras, and images of any size are taken as they are. A Keras weights
+  file of either layout loads under the same name. It does not hold the normalisation, so after
+  fine-tuning a checkpoint with unusual statistics, give the `.keras` file as the model.
+- A transformer enlarges images to a whole number of patches, and its position embeddings are
+  interpolated to that grid as the checkpoint's library does it.
+"""
 
 import math
 from collections.abc import Sequence

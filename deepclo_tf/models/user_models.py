@@ -1,4 +1,12 @@
-"""Fetch a user's own model, and hold it to the contract: one float32 logit per class out."""
+"""Fetch a user's own model, and hold it to the contract: one float32 logit per class out.
+
+A model of your own is tried on two images, and a wrong input shape or number of outputs is refused.
+
+- Logits are kept, and cast to float32 if need be.
+- A last softmax or sigmoid activation, or `Softmax` layer, gives way to the values before it. One
+  that cannot be removed gives the logarithm of its probabilities.
+- One unit `z` for two classes, linear or sigmoid, gives the logits `[0, z]`.
+"""
 
 import os
 from typing import Any, TypeGuard

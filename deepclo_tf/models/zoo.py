@@ -266,6 +266,9 @@ def fine_tuning_optimizer(name: str) -> str:
 def fine_tuning_rate(name: str, optimizer: str, batch_size: int) -> float:
     """Return a peak learning rate for fine-tuning from a checkpoint, under a triangular schedule.
 
+    The rates of `resnet18` and `mobilenet_v3_small` are the best of three in runs of 30 steps
+    (`scripts/check_zoo.py tune`), and the others are conventional. Longer runs may prefer less.
+
     Args:
         name: A key of `PRETRAINED`, in any case.
         optimizer: "sgd", with momentum 0.9. Any other is given Adam's rate.

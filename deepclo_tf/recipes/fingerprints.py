@@ -1,4 +1,14 @@
-"""Hash the models, functions and files that a run's result depends on."""
+"""Hash the models, functions and files that a run's result depends on.
+
+- Arrays, pandas columns, scores, audits, and a file named in a setting or an arm are known by their
+  content.
+- Files behind `load=` are known by their names, sizes and times of change. Inputs whose keys are
+  not paths are all read.
+- A model, its loss and metrics, `augment` and `preprocess` are known by the TensorFlow graph that
+  they trace, with every value that they read.
+- A curriculum object, or a function that runs outside a graph, is known by its code and the values
+  that it refers to. A list that it only appends to is taken for a log.
+"""
 
 import os
 import sys

@@ -1,4 +1,21 @@
-"""The tables of the report, of which one with no rows is left off the page, and summary.csv."""
+"""The tables of the report, of which one with no rows is left off the page, and summary.csv.
+
+`summary.csv` has a row for each arm and budget, with means over the seeds.
+
+- `arm` and `verdict` come first. `seeds` counts the runs that are over, and `diverged` those of
+  them that diverged.
+- The verdict rests on `metric`, `against`, `difference`, `difference_low` and `difference_high`.
+- `accuracy`, `accuracy_sd` and so on are each test metric and its standard deviation.
+- `steps` are those that the model kept. `total_steps`, `examples_forwarded` and `seconds` are the
+  whole cost, and `training_steps` to `discarded_seconds` divide it by purpose.
+- `equal_steps` and `equal_seconds` are what the baseline needs to score the same, or a bound such
+  as `>2400`. `speed_up` is those seconds over the arm's own. Each also has `_low` and `_high`.
+- `clock_noise` is the factor within which a ratio of seconds means nothing.
+- `device`, `never_served` and `learning_rate` are the runs' own.
+- `probe_accuracy` is, for an arm with an audit, the test accuracy of the audit's classifier alone.
+- `repaired_test_labels` counts those that a model had repaired. It is 0 unless an earlier release
+  began the folder, and a note then says that the scores are flattering.
+"""
 
 import math
 from pathlib import Path

@@ -1,4 +1,14 @@
-"""Join the workers that `TF_CONFIG` names, and keep all but the chief out of the run's folder."""
+"""Join the workers that `TF_CONFIG` names, and keep all but the chief out of the run's folder.
+
+In `deepclo train` on several machines:
+
+- Every worker needs the data, loads the whole batch, and trains on its own rows of it. So loading
+  and scoring are no faster than on one machine, and BatchNorm sees one replica's rows.
+- Workers take the chief's losses for every decision, so they select, replace and roll back
+  together.
+- Only the chief writes `--out`, and the workers need no shared disk. If one dies, the others stop.
+  Start them all again, and they resume from the chief's checkpoint.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,10 @@
-"""A dry run: what some runs will cost, from a few steps of each arm on this device."""
+"""A dry run: what some runs will cost, from a few steps of each arm on this device.
+
+The time comes from about 40 steps of each arm, with its whole schedule squeezed into them. Teachers
+and the baseline of a fitness check are counted by their steps. An audit and any steps that a check
+undoes are not counted, and the output says so. The disk is that of the finished runs, without the
+report or the checkpoint of the run in progress. Images are decoded into the cache as usual.
+"""
 
 import collections
 import dataclasses

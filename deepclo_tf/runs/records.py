@@ -1,4 +1,69 @@
-"""The files of run folders and comparison folders. docs/formats.md describes their fields."""
+"""The files of run folders and comparison folders.
+
+`config.json` has the `settings` with every default filled in, `class_names`, `image_shape`, and the
+hashes that recognise the run: `data_fingerprint`, `model_fingerprint`, `file_fingerprints` and
+`details`. `sources` gives the `kind` of each source of data (`folder`, `file`, `tfds`, `digits` or
+`memory`), and any absolute `path` and path `from_here`. `rules` is 4.
+
+A line of `history.jsonl` has `step`, `executed_steps`, `seconds`, `loss` (the mean since the last
+line), `learning_rate`, and `omega` if fitness is checked. `val_loss` and `val_accuracy` are read on
+up to 2,000 validation images for some lines, and are `null` in the others.
+
+`result.json` has these fields:
+
+- `status` is `finished` or `diverged`. A diverged run has no model or predictions, and its
+  `validation` and `test` are `null`.
+- `curriculum`, `seed`, `augment` and `device` are as run.
+- `steps` are the gradient steps that the final model kept. `total_steps`, `examples_forwarded` and
+  `seconds` are all-in, from building the model to the last step.
+- `costs` has `steps`, `examples` and `seconds` for each of `training`, `scoring`, `teacher`,
+  `baseline` (measuring β) and `discarded`.
+- `validation` and `test` hold the metrics. A tuning trial never reads the test set, so its `test`
+  is `null`.
+- `model_sha256` is the hash of `model.keras`. A run of version 1 has none, so its model can be
+  swapped unnoticed.
+- `decisions` has each fitness check's `step`, `measure`, `loss`, `baseline`, `omega` and `signal`.
+  `tolerance` is theirs, or `null`.
+- `stability` has each reading of H(T|X), as `step`, `entropy`, `classes` and `starts_stage`.
+  `groups` are LGL's classes by stage, or `null`.
+- `explanation` is what the curriculum found and chose, as sentences for people to read.
+- `audit`, if the arm used one, has its `backbone`, `wrong_share` and `is_reliable`, and as
+  `probe_accuracy` and `probe_interval` the test accuracy of the audit's classifier alone. Its
+  `validation` and `test` each hold that split's estimated `wrong_share`.
+- `repaired_labels` counts the validation and test labels that a model had repaired. Both are 0,
+  unless an earlier release began the run.
+- `never_served` counts, by class, the training examples that no step saw.
+
+In a run of `finetune`, the history is the winner's on the training split. `steps` are the saved
+model's, and those of the candidates count as `discarded`. It has these further fields:
+
+- `candidates` has, for each that was tried, its `name`, its `steps`, whether it `stopped_early`,
+  and its `validation` score by `choice_metric`. That is over both folds if it was tried twice, and
+  `null` if it diverged.
+- `winner` names the one that was chosen, and `trained_on` counts the saved model's images.
+- If `is_score_of_saved_model` is false, `test` and `predictions.npz` are of the winner as it was
+  trained on `scored_model_trained_on` images.
+
+The `.npz` files hold these arrays:
+
+- `predictions.npz` has the test set's `labels` (N,), `probabilities` (N, classes) and `objects`
+  (N,), a number for the object that each image shows.
+- `split.npz` has, for each of `train`, `validation`, `test` and `unlabelled`, its rows in the
+  source, as `train_ids`, and for a folder their paths, as `train_files`.
+  `learnt_<height>x<width>x<channels>` holds a 64-bit digest of each image that the run trained on
+  at that shape, or that a run which it went on from did. `earlier_…` holds the latter alone, and
+  `chosen_…` the validation images.
+- `mistakes.npz` has the `rows` in `predictions.npz`, and `thumbnails` as data URIs.
+- `repairs.npz` has `ids`, any `files`, the `labels` as given, `suggested`, `confidence`, and
+  `thumbnails` of the first 120. `labelled` counts the labels that were audited.
+- `served.npz` has `steps` (S,), the first `images` of each batch in served order, as uint8
+  thumbnails (S, n, h, w, c), and their `labels` (S, n).
+
+`comparison.json` has the `settings` that all arms share, `data_fingerprint`, `sources`,
+`class_names`, `arms` (`shuffle` first), `seeds` (a list), `budgets` (other step counts of the
+baseline), `metric`, and the `learning_rates` tried (empty without tuning). For your own compiled
+model, it also has its `metrics` and their `scale`.
+"""
 
 import json
 import math

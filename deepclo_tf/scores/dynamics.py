@@ -13,6 +13,26 @@ All but the first need a classifier. The next three are read from the training s
 they cost nothing more, but they need several passes over the data. In a comparison, all but
 `consistency` come from one teacher for each seed, and each arm is charged what it would have paid
 alone.
+
+Sources:
+
+- `forgetting` is from Toneva et al., *An Empirical Study of Example Forgetting during Deep Neural
+  Network Learning*, 2019, read against mtoneva/example_forgetting. They give an example that is
+  never learnt the number of epochs, which leaves the same order, and can sum several runs.
+- `first_learnt` is from Wu, Dyer and Neyshabur (2021), read against their recording of predictions
+  and Toneva et al.'s `presentations_needed_to_learn`, which we divide by the number of
+  presentations. It is not Toneva et al.'s `first_learned`, the first right answer.
+- `el2n` is from Paul, Ganguli and Dziugaite, *Deep Learning on a Data Diet*, 2021, read against
+  mansheej/data_diet. They advise a mean over ten runs or more, and we use one. They prune by it,
+  and we pace.
+- `prediction_depth` is from Baldock, Maennel and Neyshabur, *Deep Learning Through the Lens of
+  Example Difficulty*, 2021, read against a published summary. We vote at eight depths at most,
+  among 5,000 examples at most, on maps pooled to 4×4 or less. We use one model, and they 250.
+- `consistency` and `cumulative_accuracy` are from Jiang et al., *Characterizing Structural
+  Regularities of Labeled Data in Overparameterized Models*, 2021, read against the abstract and the
+  README of pluskid/structural-regularity. Their score is the held-out accuracy over many subsets,
+  1,800 in their example, and ours is one held-out probability. The formula of their proxy by speed
+  of learning is unchecked.
 """
 
 import math

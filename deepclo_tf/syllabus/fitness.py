@@ -54,6 +54,25 @@ class Decision:
 class SyllabusFitness(StretchWatcher):
     """Every `pi` steps, compute ω = loss / β and continue, replace or stop (Algorithm 2).
 
+    The first batch after a replacement has the new order, unless something downstream reads ahead.
+    After your own `prefetch(n)`, about n batches keep the old order, and `class_weight` adds two or
+    three. With `steps_per_execution`, a stretch ends with the execution that completes it.
+    `BackupAndRestore` saves the checks' state too.
+
+    Four set-ups cannot be judged, and are refused: a `pi` longer than training, a syllabus that
+    `fit` does not read, `cache()` or a large buffer after the syllabus, and `model.evaluate` inside
+    a batch callback.
+
+    A rollback restores every variable of the model and its optimizer, and no other callback's
+    memory:
+
+    - `EarlyStopping` has counted any epoch that ended in the discarded stretch, and its best
+      weights may come from there. A file that `ModelCheckpoint` saved there stays until it is
+      replaced.
+    - The rate stays as `ReduceLROnPlateau` or `LearningRateScheduler` set it. A schedule inside the
+      optimizer goes back with its step count.
+    - The epoch's logged loss includes the discarded steps, unless their loss was not finite.
+
     Args:
         syllabus: the `Syllabus` applied to the training data, or a `Course`.
         baseline: β for each stretch, from `measure_baseline`, or one number for one check.

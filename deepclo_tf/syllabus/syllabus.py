@@ -26,6 +26,9 @@ _USUAL_BATCH = 128
 class Syllabus:
     """Order each batch, or each window of batches, by a measure: `batches.apply(syllabus)`.
 
+    Source: Ghebrechristos and Alaghband, *Deep Curriculum Learning Optimization*, 2020, read
+    against the paper and h3nok/curriculum_learning_optimization.
+
     Args:
         measure: a name or a function, as for `measures.get`. With None, the measure and (unless
             given) its backups are drawn from the paper's Table 1 by `seed`.

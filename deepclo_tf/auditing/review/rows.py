@@ -1,4 +1,20 @@
-"""Join what an audit found to the user's examples, and lay both out as tables."""
+"""Join what an audit found to the user's examples, and lay both out as tables.
+
+In an audit's `labels.csv`, `id` is the image's row in its source, unless a folder's table had an
+`id` of its own. `split` is `train` throughout if you gave none, and `test` for a validation folder
+that stands in for the test split.
+
+`audit.csv` has a row for every image that is not left out, with those columns as they were before
+the audit, and these:
+
+- `suggested` is the class that the audit would give the image, and `confidence` the chance that it
+  is right. `predicted` is the likeliest class from the image alone.
+- `p_wrong` is the chance that the label is wrong, and `flagged` is 1 if that is above a half.
+- `judged` is 0 if the audit could not judge the label. Its `p_wrong` of 0 then means nothing.
+- `duplicate_set` is a number that near-duplicates share, and `outlier` is 1 for an outlier.
+
+If a column of yours has one of these names, it gets a number, as in `flagged (2)`.
+"""
 
 from __future__ import annotations
 

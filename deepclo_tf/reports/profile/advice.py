@@ -68,7 +68,7 @@ def suggested_arms(found: Sequence[Distribution], data: Data, bins: int) -> dict
         best = min(mixing, key=lambda each: each.confounding)
         arms[f"syllabus:{best.name},window={_WINDOW}{f',bins={bins}' * (bins != 256)}"] = (
             f"Deep-CLO: sorts {_WINDOW} batches at a time by {best.title}, which depends little on "
-            "the class. No measure has made a detectable difference in our own comparisons."
+            "the class. No measure has beaten shuffling in our own comparisons."
         )
     return arms
 

@@ -1,4 +1,11 @@
-"""Statistics of one measure's values. They use ranks, since an order depends on nothing else."""
+"""Statistics of one measure's values. They use ranks, since an order depends on nothing else.
+
+- "Explained by class" says whether sorting by the measure would also sort by class, and leave each
+  batch with few classes. It is (H − k + 1)/(n − k), for the Kruskal–Wallis H of n images in k
+  classes.
+- "Train-test gap" says whether the test images are unlike the training images, as a
+  Kolmogorov–Smirnov distance.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,9 @@
-"""The rows that a run's page shows and its report.csv holds, read from the run's folder alone."""
+"""The rows that a run's page shows and its report.csv holds, read from the run's folder alone.
+
+In `report.csv`, the column `section` says `threshold`, `confusion`, `mistake` or `repair`, and the
+threshold 0 is the score. An image has its `file`, if there is one, and an `id`, which is its row in
+the source's own split.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
