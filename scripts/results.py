@@ -5,48 +5,33 @@ A table stands between `<!-- table NAME -->` and `<!-- end -->`, and NAME is a f
 
 import csv
 import re
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 from deepclo_tf.reports import plots, style
 
 DOCS = Path(__file__).parents[1] / "docs"
-CONFIG = tomllib.loads((DOCS.parent / "configs/league.toml").read_text(encoding="utf-8"))
-LEAGUE_ARMS = [f"shuffle,steps={steps}" for steps in CONFIG["budgets"]] + CONFIG["curricula"]
-# Margins allow for every arm that was planned, so that showing fewer makes none look better.
-PLANNED = {"league": 30, "short": 25}
-NOT_RUN = "not run"
 Row = dict[str, str]
 Table = list[list[str]]
 
-WORKLOADS = {"flowers-new": "Flowers, 128 px", "cifar": "CIFAR-10"}
-AUTO_CASES = {
+# Each has a comparison of this name under the default recipe, and NAME-quick under that one.
+WORKLOADS = {
     "cifar": "CIFAR-10",
-    "uniform": "40% of labels to any other class",
-    "next": "40% to the next class",
+    "flowers": "Flowers, 128 px",
+    "resnet20": "`resnet20`",
+    "mobilenet": "`mobilenet_v1`",
 }
-LEAGUE = {"true": "True labels", "human": "Human labels"}
-SHORT_LEAGUE = LEAGUE | {"imbalance": "Imbalance"}
 AUDITED = {"cifar": "CIFAR-10", "flowers": "Flowers"}
 DOMAINS = {"signs": "Signs", "tiles": "Tiles", "flowers": "Flowers", "fashion": "Fashion-MNIST"}
 METHODS = {"logistic": "Logistic regression", "plain": "Plain Keras", "finetune": "`finetune`"}
 
 
 def arms_of(name: str) -> dict[str, Row]:
-    """Read NAME.csv, and NAME-2.csv if there is one. Each row gains its own file's `baseline`."""
-    arms: dict[str, Row] = {}
-    for path in (DOCS / "results" / f"{name}{part}.csv" for part in ("", "-2")):
-        if path.exists():
-            with path.open(encoding="utf-8", newline="") as file:
-                rows = {row["arm"]: row for row in csv.DictReader(file)}
-            baseline = {"baseline": str(score(rows["shuffle"]))}
-            arms |= {arm: row | baseline for arm, row in rows.items() if arm not in arms}
-    return arms
+    with (DOCS / "results" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+        return {row["arm"]: row for row in csv.DictReader(file)}
 
 
 def score(row: Row) -> float:
@@ -74,125 +59,87 @@ def cost(row: Row) -> list[str]:
     return [whole(row, "total_steps"), whole(row, "seconds")]
 
 
-def speed_up(row: Row) -> str:
-    def spelt(value: str) -> str:
-        bound = {"<": "under ", ">": "over "}.get(value[0], "")
-        return f"{bound}{float(value.lstrip('<>')):.2f}"
-
-    values = [row[f"speed_up{end}"] for end in ("", "_low", "_high")]
-    return "{} ({} to {})".format(*map(spelt, values)) if all(values) else ""
+def curve(name: str, arm: str, column: str) -> list[tuple[float, float]]:
+    """Return the cost and the score of an arm at each of its budgets, the shortest first."""
+    rows = [row for each, row in arms_of(name).items() if each.partition(",")[0] == arm]
+    rows.sort(key=lambda row: float(row["steps"]))
+    return [(float(row[column]), score(row)) for row in rows]
 
 
-def fast() -> Table:
-    rows = [["Data", "Arm", "Seeds", "Accuracy", "Difference", "Steps", "Seconds", "Speed-up"]]
+def cost_to_reach(points: list[tuple[float, float]], target: float) -> tuple[str, float]:
+    """Return the least cost, interpolated in its logarithm, after "", "under " or "over "."""
+    costs, scores = np.transpose(points)
+    if scores[0] >= target:
+        return "under ", costs[0]
+    if scores.max() < target:
+        return "over ", costs[-1]
+    first = np.argmax(scores >= target)
+    between = slice(first - 1, first + 1)
+    return "", float(np.exp(np.interp(target, scores[between], np.log(costs[between]))))
+
+
+def share_of_steps(name: str) -> str:
+    rival = arms_of(name)["shuffle"]
+    bound, steps = cost_to_reach(curve(f"{name}-quick", "shuffle", "steps"), score(rival))
+    return f"{bound}{steps / float(rival['steps']):.2f}"
+
+
+def speed_up(name: str, arm: str) -> str:
+    rival = arms_of(name)["shuffle"]
+    bound, seconds = cost_to_reach(curve(f"{name}-quick", arm, "seconds"), score(rival))
+    opposite = {"under ": "over ", "over ": "under "}.get(bound, "")
+    return f"{opposite}{float(rival['seconds']) / seconds:.1f}"
+
+
+def time_saved() -> Table:
+    rows = [
+        ["Case", "Seeds", "The rival", "`quick`: share of its steps", "Speed-up", "With `fast`"]
+    ]
     for name, title in WORKLOADS.items():
-        for arm, row in arms_of(name).items():
-            if arm != "auto" and not arm.startswith("shuffle,"):
-                first = [title * (arm == "shuffle"), f"`{arm}`", row["seeds"], f"{score(row):.1f}"]
-                rows.append([*first, difference(row), *cost(row), speed_up(row)])
+        rival = arms_of(name)["shuffle"]
+        took = "{:.1f} in {} steps and {} s".format(score(rival), *cost(rival))
+        speeds = [speed_up(name, arm) for arm in ("shuffle", "fast")]
+        rows.append([title, rival["seeds"], took, share_of_steps(name), *speeds])
     return rows
 
 
-def auto() -> Table:
-    rows = [["Case", "Seeds", "`shuffle`", "`auto`", "Difference", "Won back", "Steps", "Seconds"]]
-    for name, title in AUTO_CASES.items():
-        plain, ours = (arms_of(name)[arm] for arm in ("shuffle", "auto"))
-        won = ""
-        if name not in WORKLOADS:
-            clean = arms_of("cifar")[f"shuffle,steps={float(plain['steps']):.0f}"]
-            won = f"{interval(ours)[0] / (score(clean) - score(plain)):.0%}"
-        scores = [f"{score(plain):.1f}", f"{score(ours):.1f}", difference(ours), won]
-        costs = map(" and ".join, zip(cost(plain), cost(ours), strict=True))
-        rows.append([title, ours["seeds"], *scores, *costs])
-    return rows
-
-
-def pooled_margin(table: dict[str, Row], comparisons: int | None = None) -> float:
-    """Return the half-width of 95% intervals that hold together, from the spread of all arms."""
-    rows = [row for row in table.values() if row[row["metric"]]]
-    spread = 100 * np.sqrt(np.mean([float(row[f"{row['metric']}_sd"]) ** 2 for row in rows]))
-    seeds = min(int(row["seeds"]) for row in rows)
-    t = stats.t.ppf(1 - 0.025 / (comparisons or len(table) - 1), len(rows) * (seeds - 1))
-    return float(t * spread * np.sqrt(2 / seeds))
-
-
-def margin_of(name: str) -> float:
-    return pooled_margin(arms_of(name), PLANNED[name.partition("/")[0]])
-
-
-def gain(table: dict[str, Row], arm: str) -> float:
-    return score(table[arm]) - float(table[arm]["baseline"])
-
-
-def placing(name: str, arm: str) -> str:
-    """Return the difference from shuffling, in bold if it exceeds the margin."""
-    table = arms_of(name)
-    if arm not in table or table[arm]["verdict"] == "diverged":
-        return "diverged" if arm in table else NOT_RUN
-    bold = "**" * (abs(gain(table, arm)) > margin_of(name))
-    return f"{bold}{round(gain(table, arm), 1) + 0.0:+.1f}{bold}".replace("-", "−")
-
-
-def _league(folder: str, columns: dict[str, str], arms: list[str]) -> Table:
-    names = [f"{folder}/{name}" for name in columns]
-    tables = list(map(arms_of, names))
-    rows = [["Arm", *columns.values(), "Steps", "Examples forwarded"]]
-    rows.append(["`shuffle`", *(f"{score(table['shuffle']):.1f}%" for table in tables)])
-    rows += [[f"`{arm}`", *(placing(name, arm) for name in names)] for arm in arms]
-    for row, arm in zip(rows[1:], ["shuffle", *arms], strict=True):
-        run = next((table[arm] for table in tables if arm in table), None)
-        row += [whole(run, "total_steps"), whole(run, "examples_forwarded")] if run else ["", ""]
-    rows.append(["Margin", *(f"± {margin_of(name):.1f}" for name in names), "", ""])
-    return rows
-
-
-def league() -> Table:
-    return _league("league", LEAGUE, LEAGUE_ARMS)
-
-
-def short_league() -> Table:
-    return _league("short", SHORT_LEAGUE, list(arms_of("short/imbalance"))[1:])
+def under_quick() -> Table:
+    cases = {"cifar": "CIFAR-10", "flowers": "Flowers", "papers": "10,000 of CIFAR-10"}
+    rows = []
+    for name, title in cases.items():
+        header, *arms = _arms(f"{name}-quick")
+        arms = [row for row in arms if "steps=" not in row[0]]
+        rows += [[title * (place == 0), *row] for place, row in enumerate(arms)]
+    return [["Data", *header], *rows]
 
 
 def advice() -> Table:
-    def in_league(name: str, arm: str) -> str:
-        return f"{placing(name, arm)} ± {margin_of(name):.1f}"
-
-    plain, faster = (arms_of("flowers-new")[arm] for arm in ("shuffle", "fast"))
-    repaired = difference(arms_of("relabel")["relabel"])
+    plain, faster = (arms_of("flowers-quick")[arm] for arm in ("shuffle", "fast"))
     return [
-        ["Your problem", "Try", "Points of accuracy over shuffling", "What it costs"],
+        ["Your problem", "Try", "What it gave", "What it costs"],
         [
             "Wrong labels",
             "[`relabel`](audit.md#training-on-an-audit)",
-            f"{repaired} on CIFAR-10 with people's labels",
+            f"{difference(arms_of('relabel')['relabel'])} points on CIFAR-10 with people's labels",
             "One forward pass of a pretrained network, which is cached",
         ],
         [
             "Wrong labels, and no pretrained network suits the images",
-            "[`auto`](#auto), then `select:learnable`",
-            f"{in_league('league/human', 'auto')} and "
-            f"{in_league('league/human', 'select:learnable')} in the league",
-            "Little for `auto`, and about three times the time for the other",
-        ],
-        [
-            "Training on photos takes too long",
-            "[`fast`](#fast)",
-            f"{difference(faster)} on flowers at 128 pixels",
-            f"{float(faster['seconds']) / float(plain['seconds']):.0%} of the time",
-        ],
-        [
-            "True labels, and a long run of a new model",
             "[`auto`](#auto)",
-            f"{difference(arms_of('cifar')['auto'])} on all of CIFAR-10",
+            f"{difference(arms_of('next')['auto'])} points where the mistakes follow a pattern",
             "About shuffling's time",
         ],
         [
-            "Rare classes",
-            "`shuffle:weighted`, and `auto` beside it",
-            f"{in_league('short/imbalance', 'shuffle:weighted')} and "
-            f"{in_league('short/imbalance', 'auto')} in balanced accuracy, in a short run",
-            "Nothing",
+            "A new network takes too long to train",
+            "[`--recipe quick`](command-line.md#recipes), which is no curriculum",
+            f"The same accuracy in {share_of_steps('flowers')} of the steps on flowers",
+            "Slower steps, by far for a wide network on a CPU",
+        ],
+        [
+            "It still does, and the images are photos",
+            "[`fast`](#fast) as well",
+            f"{difference(faster)} points on flowers at 128 pixels",
+            f"{float(faster['seconds']) / float(plain['seconds']):.0%} of the time",
         ],
     ]
 
@@ -200,7 +147,8 @@ def advice() -> Table:
 def _arms(name: str) -> Table:
     rows = [["Arm", "Accuracy", "Difference", "Steps", "Seconds"]]
     for arm, row in arms_of(name).items():
-        rows.append([f"`{arm}`", f"{score(row):.1f}", difference(row), *cost(row)])
+        title = arm if " " in arm else f"`{arm}`"
+        rows.append([title, f"{score(row):.1f}", difference(row), *cost(row)])
     return rows
 
 
@@ -208,8 +156,13 @@ def relabel() -> Table:
     return _arms("relabel")
 
 
-def quick() -> Table:
-    return _arms("cifar-quick")
+def auto() -> Table:
+    return _arms("next")
+
+
+def meta_weights() -> Table:
+    # The two comparisons share their baseline's scores, but not its seconds.
+    return [row[:-1] for row in (*_arms("meta"), _arms("meta-net")[-1])]
 
 
 def runs_of(name: str) -> pd.DataFrame:
@@ -249,19 +202,11 @@ def hard_cases() -> Table:
 def simulation() -> Table:
     draws = runs_of("audit-simulation")
     draws["harm"] = draws["false"] / (draws.examples - draws.wrong)
-    rows = [["Features", "Draws", "Declined", "Found", "Most true labels flagged"]]
-    for data, each in [*draws.groupby("data", sort=False), ("all", draws)]:
-        parts = (each[each.share <= 0.1], each[each.share > 0.1])
-        figures = [
-            [
-                str(len(part)),
-                shown((part.judged == 0).mean(), ".0%"),
-                shown(part.found.sum() / part.wrong.sum(), ".0%"),
-                shown(part.harm.max(), ".1%"),
-            ]
-            for part in parts
-        ]
-        rows.append([f"`{data}`", *map("{} ({})".format, *figures)])
+    rows = [["Wrong labels", "Draws", "Declined", "Found", "Most true labels flagged"]]
+    for is_many, part in draws.groupby(draws.share > 0.1):
+        shares = [(part.judged == 0).mean(), part.found.sum() / part.wrong.sum()]
+        cells = [*(f"{share:.0%}" for share in shares), f"{part.harm.max():.1%}"]
+        rows.append(["20% or 40%" if is_many else "Up to 10%", str(len(part)), *cells])
     return rows
 
 
@@ -303,17 +248,19 @@ def with_tables(page: str) -> str:
 
 
 def accuracy_against_seconds() -> Figure:
-    figure, axes = style.panels(len(WORKLOADS), len(WORKLOADS), 3)
-    for ax, (name, title) in zip(axes, WORKLOADS.items(), strict=True):
-        points = {arm: (float(r["seconds"]), score(r) / 100) for arm, r in arms_of(name).items()}
-        budgets = sorted(point for arm, point in points.items() if arm.startswith("shuffle"))
-        ax.plot(*zip(*budgets, strict=True), "o-", color=style.INK, label="shuffle")
-        for place, arm in enumerate(["fast", "auto"], 1):
-            if arm in points:
-                ax.plot(*points[arm], "o", color=style.look(place)["color"], ms=9, label=arm)
-        ax.set(title=title, xlabel="all-in seconds", xlim=(0, None))
-        ax.legend()
+    figure, axes = style.panels(2, 2, 3)
+    lines = {
+        "default recipe": ("", "shuffle"),
+        "quick": ("-quick", "shuffle"),
+        "quick, with fast": ("-quick", "fast"),
+    }
+    for ax, name in zip(axes, ("cifar", "flowers"), strict=True):
+        for place, (label, (recipe, arm)) in enumerate(lines.items()):
+            seconds, scores = np.transpose(curve(name + recipe, arm, "seconds"))
+            ax.plot(seconds, scores / 100, label=label, **style.look(place))
+        ax.set(title=WORKLOADS[name], xlabel="all-in seconds", ylabel="test accuracy", xlim=0)
         plots.in_percent(ax)
+    style.add_legend(figure, *axes[0].get_legend_handles_labels())
     return figure
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import deepclo_tf as clo
 from deepclo_tf.cli import config_files
@@ -56,28 +55,24 @@ def test_a_table_and_a_figure_show_what_the_summary_holds():
     row = {"difference": "0.0123", "difference_low": "-0.004", "difference_high": "0.0286"}
     row |= {"verdict": "no detectable difference"}
     assert script["difference"](row) == "+1.2 (−0.4 to +2.9)"
-    spreads = [{"metric": "f1", "f1": "0.5", "f1_sd": sd, "seeds": "3"} for sd in ("0.01", "0.03")]
-    _, high = stats.ttest_ind([-1, 0, 1], [-3, 0, 3]).confidence_interval()
-    assert script["pooled_margin"](dict(enumerate(spreads))) == pytest.approx(high)
-    bounds = {"speed_up": ">2.016", "speed_up_low": "1.5", "speed_up_high": ">2.016"}
-    assert script["speed_up"](bounds) == "over 2.02 (1.50 to over 2.02)"
-    summary = pd.read_csv(ROOT / "docs/results/cifar.csv", index_col="arm")
+    points = [(100, 70), (400, 80), (800, 79)]
+    reached = [script["cost_to_reach"](points, target) for target in (60, 75, 85)]
+    assert reached == [("under ", 100), ("", pytest.approx(200)), ("over ", 800)]
+    summary = pd.read_csv(ROOT / "docs/results/flowers-quick.csv", index_col="arm")
     drawn = {
         n.get_label(): n.get_xydata() for n in script["accuracy_against_seconds"]().axes[1].lines
     }
-    np.testing.assert_allclose(drawn["fast"], summary.loc[["fast"], ["seconds", "accuracy"]])
-    assert len(drawn["shuffle"]) == summary.index.str.startswith("shuffle").sum()
+    fast = summary.loc[["fast,steps=400", "fast"], ["seconds", "accuracy"]]
+    np.testing.assert_allclose(drawn["quick, with fast"], fast)
+    assert len(drawn["quick"]) == summary.index.str.startswith("shuffle").sum()
 
 
-def test_the_league_table_has_every_arm_of_its_config_and_that_every_family():
+def test_the_leagues_config_has_every_family():
     named = arms.named(
         config_files.read(ROOT / "configs/league.toml", ComparisonSettings)["curricula"]
     )
     families = {arm.parts[0].family for arm in named.values()}
     assert set(registry.families()) - families == {"head_first", "relabel"}  # Both are pretrained.
-    arms_of = runpy.run_path(str(ROOT / "scripts/results.py"))["arms_of"]
-    for table in map(arms_of, ("league/true", "league/human")):
-        assert all(int(table[name]["seeds"]) >= 3 for name in named)
 
 
 def test_the_reference_is_that_of_the_docstrings_and_has_every_public_name():
