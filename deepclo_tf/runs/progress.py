@@ -93,8 +93,13 @@ class Progress:
     def _estimate(self, seconds_per_step: float) -> None:
         self._has_estimated = True
         total = self._runs * (self._warmed_up - self._began) + self._effort * seconds_per_step
-        runs = "this run" if self._runs == 1 else f"{self._runs} runs"
-        self._say(f"Estimated time for {runs}: about {duration(total)}.")
+        if self._runs == 1:
+            self._say(f"Estimated time for this run: about {duration(total)}.")
+        else:
+            self._say(
+                f"Estimated time for {self._runs} runs, if all go at this one's pace: about "
+                f"{duration(total)}. A dry run times each arm."
+            )
 
     def _say(self, text: str) -> None:
         tqdm.write(text, file=sys.stderr)
