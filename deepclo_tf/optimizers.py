@@ -20,9 +20,10 @@ class Muon(keras.optimizers.SGD):
     """Train every kernel by Keller Jordan's Muon, and the other weights by SGD at twice the rate.
 
     A kernel is a weight whose name ends in "kernel", as in Keras's convolutions and dense layers.
-    It is read as a matrix W with a column for each index of its last axis, so a depthwise kernel
-    is usually one column. Let G be its gradient after Nesterov momentum, O that matrix made nearly
-    orthogonal, r its shorter side and η the rate. A step sets the direction, and then the norm:
+    It is read as a matrix W with a column for each index of its last axis. One column, as in most
+    depthwise convolutions, has nothing to be orthogonal to, and is left to SGD. Let G be the
+    gradient after Nesterov momentum, O that matrix made nearly orthogonal, r its shorter side and η
+    the rate. A step sets the direction, and then the norm:
 
         D ∝ W / ‖W‖ − η O / √r,  with ‖D‖ = 1
         W ← (‖W‖ − 2η ⟨G, D⟩) D
@@ -64,7 +65,9 @@ class Muon(keras.optimizers.SGD):
 
     def build(self, variables: Sequence[Any]) -> None:
         if not self.built:
-            self._is_kernel = [each.name.endswith("kernel") for each in variables]
+            self._is_kernel = [
+                each.name.endswith("kernel") and each.shape[-1] > 1 for each in variables
+            ]
         super().build(variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:

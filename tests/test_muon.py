@@ -65,8 +65,18 @@ def test_any_weight_steps_as_by_hand(shape, name, size, slope):
     optimizer = Muon(0.0625)
     for gradient in gradients:
         optimizer.apply([tf.constant(gradient)], [variable])
-    wanted = by_hand(size * start, gradients, [0.0625] * 2, is_kernel=name != "embeddings")
+    is_kernel = name != "embeddings" and shape[-1] > 1
+    wanted = by_hand(size * start, gradients, [0.0625] * 2, is_kernel=is_kernel)
     np.testing.assert_allclose(variable.numpy(), wanted, rtol=1e-6, atol=1e-12)
+
+
+def test_a_depthwise_convolution_steps_by_sgd():
+    layer = layers.DepthwiseConv2D(3, use_bias=False)
+    layer.build((None, 4, 4, 5))
+    start = layer.kernel.numpy()
+    slope = np.random.default_rng(0).normal(0, 0.01, start.shape).astype("float32")
+    Muon(0.1).apply([tf.constant(slope)], [layer.kernel])
+    np.testing.assert_allclose(layer.kernel.numpy(), start - 0.2 * 1.9 * slope, atol=1e-6)
 
 
 def test_a_kernel_stays_without_a_gradient_or_a_rate_and_shows_divergence():
