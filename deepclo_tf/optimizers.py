@@ -1,9 +1,11 @@
 """Muon for convolutional networks. Keras's own gives every convolution to AdamW."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from deepclo_tf._compat import versions
@@ -13,6 +15,7 @@ from deepclo_tf.errors import InputError, number_in
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 3
 _SGD_FACTOR = 2
+_WIDEST_BLOCK = 128
 
 
 @keras.utils.register_keras_serializable("deepclo_tf")
@@ -28,7 +31,10 @@ class Muon(keras.optimizers.SGD):
         D ∝ W / ‖W‖ − η O / √r,  with ‖D‖ = 1
         W ← (‖W‖ − 2η ⟨G, D⟩) D
 
-    So η is about the share by which each kernel changes, whatever its size. Jordan's airbench gets
+    If r is above 128, that side is cut evenly into blocks of at most 128, and each is made
+    orthogonal alone. The work then grows with the size of W, and not with that times r.
+
+    η is about the share by which each kernel changes, whatever its size. Jordan's airbench gets
     that by fixing each norm, which suits kernels that a normalisation follows. Here the norm
     follows SGD, so that the others can grow. Each weight's gradient is first clipped to norm 1.
 
@@ -103,6 +109,10 @@ def _orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
     rows, columns = matrix.shape
     if rows < columns:  # The products are cheaper on the shorter side.
         return tf.transpose(_orthogonalised(tf.transpose(matrix)))
+    if columns > _WIDEST_BLOCK:
+        blocks = np.array_split(range(columns), math.ceil(columns / _WIDEST_BLOCK))
+        parts = tf.split(matrix, list(map(len, blocks)), axis=1)
+        return tf.concat(list(map(_orthogonalised, parts)), axis=1)
     a, b, c = _QUINTIC
     matrix /= tf.norm(matrix) + 1e-7
     for _ in range(_ITERATIONS):

@@ -70,6 +70,21 @@ def test_any_weight_steps_as_by_hand(shape, name, size, slope):
     np.testing.assert_allclose(variable.numpy(), wanted, rtol=1e-6, atol=1e-12)
 
 
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_a_wide_kernel_is_made_orthogonal_block_by_block(is_tall, xla):
+    slope = np.random.default_rng(0).normal(size=(300, 259))
+    turn = np.hstack([orthogonalised(block) for block in np.split(slope, [87, 173], axis=1)])
+    if not is_tall:
+        slope, turn = slope.T, turn.T
+    kernel = keras.Variable(np.zeros(slope.shape, "float32"), name="kernel")
+    optimizer = Muon(0.1)
+    optimizer.build([kernel])
+    tf.function(lambda g: optimizer.apply([g], [kernel]), jit_compile=xla)(slope.astype("float32"))
+    direction = kernel.numpy() / np.linalg.norm(kernel.numpy())
+    np.testing.assert_allclose(direction, -turn / np.linalg.norm(turn), atol=1e-6)
+
+
 def test_a_depthwise_convolution_steps_by_sgd():
     layer = layers.DepthwiseConv2D(3, use_bias=False)
     layer.build((None, 4, 4, 5))
