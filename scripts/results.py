@@ -18,6 +18,7 @@ Row = dict[str, str]
 Table = list[list[str]]
 
 # Each has a comparison of this name under the default recipe, and NAME-quick under that one.
+# NAME-quick-long holds any further budget.
 WORKLOADS = {
     "cifar": "CIFAR-10",
     "flowers": "Flowers, 128 px",
@@ -61,7 +62,9 @@ def cost(row: Row) -> list[str]:
 
 def curve(name: str, arm: str, column: str) -> list[tuple[float, float]]:
     """Return the cost and the score of an arm at each of its budgets, the shortest first."""
-    rows = [row for each, row in arms_of(name).items() if each.partition(",")[0] == arm]
+    names = [path.stem for path in (DOCS / "results").glob(f"{name}-long.csv")]
+    arms = [pair for each in (name, *names) for pair in arms_of(each).items()]
+    rows = [row for each, row in arms if each.partition(",")[0] == arm]
     rows.sort(key=lambda row: float(row["steps"]))
     return [(float(row[column]), score(row)) for row in rows]
 
@@ -133,7 +136,7 @@ def advice() -> Table:
             "A new network takes too long to train",
             "[`--recipe quick`](command-line.md#recipes), which is no curriculum",
             f"The same accuracy in {share_of_steps('flowers')} of the steps on flowers",
-            "Slower steps, by far for a wide network on a CPU",
+            "Slower steps, most of all for a wide network on a CPU",
         ],
         [
             "It still does, and the images are photos",
