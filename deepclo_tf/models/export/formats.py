@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from deepclo_tf._compat.layers import overridden
 from deepclo_tf.errors import InputError
 from deepclo_tf.models import copies
 from deepclo_tf.models.export import classify, litert, metadata, onnx
@@ -111,7 +112,7 @@ class SavedModel(Format):
 
     def write(self, classifier: Classifier, path: Path) -> None:
         def serve(images: tf.Tensor) -> tf.Tensor:
-            with _without_xla():
+            with _without_xla(), _groups_unfused(classifier.network):
                 return classifier(_resized(images, classifier.shape))
 
         spec = tf.TensorSpec([None, None, None, classifier.shape[2]], name="images")
@@ -234,6 +235,24 @@ def _without_xla() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+@contextlib.contextmanager
+def _groups_unfused(network: keras.Model) -> Iterator[None]:
+    """While tracing, put an operation between each grouped convolution and its bias.
+
+    Without oneDNN, TensorFlow on a CPU fuses the two into a kernel that refuses groups.
+    """
+
+    def unfused(convolve: Callable[..., Any]) -> Callable[..., tf.Tensor]:
+        return lambda *given: tf.ensure_shape(convolve(*given), [None] * 4)
+
+    with contextlib.ExitStack() as stack:
+        for layer in leaf_layers(network):
+            if isinstance(layer, keras.layers.Conv2D) and layer.groups > 1:
+                apart = {"convolution_op": unfused(layer.convolution_op)}
+                stack.enter_context(overridden(layer, apart))
+        yield
 
 
 def _resized(images: Any, shape: Shape) -> Any:
