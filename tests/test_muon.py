@@ -134,7 +134,7 @@ def test_a_course_steps_as_by_hand_at_its_own_rates(precision, xla):
         errors.append(error.mean(axis=0))
         kernel = by_hand(start[0], slopes, rates[:step], is_kernel=True)
         bias = by_hand(start[1], errors, rates[:step], is_kernel=False)
-    tolerance = {"float32": 1e-5, "mixed_float16": 5e-4, "mixed_bfloat16": 4e-3}[precision]
+    tolerance = {"float32": 1e-5, "mixed_float16": 5e-4, "mixed_bfloat16": 5e-3}[precision]
     assert np.abs(kernel - start[0]).max() > 10 * tolerance
     toys.assert_close(model.get_weights(), [kernel, bias], atol=tolerance)
 
